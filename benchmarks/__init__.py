@@ -1,0 +1,1 @@
+"""Speed, memory and quality targets, as ratios to a peer in the same run."""

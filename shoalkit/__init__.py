@@ -1,0 +1,25 @@
+"""Fast clustering of very large scientific data, on threads or on Dask."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Public names load on first use, so that importing the package costs nothing.
+_HOMES = {
+    "ClusterError": "errors",
+    "InputError": "errors",
+    "KMeans": "clustering.kmeans",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shoalkit' has no attribute {name!r}")
+    return getattr(import_module(f"shoalkit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

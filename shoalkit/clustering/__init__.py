@@ -1,0 +1,1 @@
+"""Estimators, their searches and their scores."""

@@ -1,0 +1,1 @@
+"""Compiled loops over bare arrays. All are serial and release the GIL."""

@@ -1,0 +1,1 @@
+"""Row blocks on threads or on Dask workers. Knows no algorithm."""
