@@ -1,0 +1,1 @@
+"""Whole jobs: open, fit, score, write, summarise."""
