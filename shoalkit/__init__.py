@@ -10,6 +10,8 @@ _HOMES = {
     "ClusterError": "errors",
     "InputError": "errors",
     "KMeans": "clustering.kmeans",
+    "open_cluster": "cluster_configs",
+    "schedule": "runtime.placement",
 }
 
 __all__ = sorted(_HOMES)
