@@ -1,0 +1,41 @@
+"""Drawing a weighted sample that stands for a block."""
+
+import numpy as np
+from numpy import ndarray
+
+from shoalkit.kernels.jit import kernel
+
+
+@kernel
+def draw(
+    weights: ndarray,
+    labels: ndarray,
+    squared: ndarray,
+    base: ndarray,
+    slope: float,
+    jitter: ndarray,
+    picks: ndarray,
+    stands_for: ndarray,
+) -> int:
+    """Take each row with chance `weight * (base[label] + slope * squared)`; give the count.
+
+    Chances are laid end to end and one point is thrown into each unit of that line, at `jitter`,
+    which spreads the sample evenly without following a period in the data.
+    """
+    count, thrown, reached = 0, 0, 0.0
+    for i in range(len(labels)):
+        if labels[i] < 0:
+            continue
+        weight = weights[i] if weights.size else 1.0
+        chance = weight * (base[np.uint64(labels[i])] + slope * squared[i])
+        share = 0.0
+        if chance >= 1:
+            share = weight
+        else:
+            reached += chance
+            while thrown < len(jitter) and thrown + jitter[thrown] < reached:
+                share, thrown = share + weight / chance, thrown + 1
+        if share > 0 and count < len(picks):
+            picks[count], stands_for[count] = i, share
+            count += 1
+    return count

@@ -1,0 +1,91 @@
+"""Exact float64 statistics of a block: of its columns, and of its rows about their centres."""
+
+import numpy as np
+from numpy import ndarray
+
+from shoalkit.kernels.jit import kernel
+from shoalkit.kernels.simd import WIDE, cast, fma, load, load_first, prefetch, splat, sqrt, store
+from shoalkit.kernels.tiles import distance
+
+STRETCH = 64  # rows that stay in the cache while their columns are summed, WIDE at a time
+SPAN = 2 * WIDE  # centres measured at once
+AHEAD = 2048  # bytes between a read and its prefetch
+
+
+@kernel
+def moments(rows: ndarray, weights: ndarray, origin: ndarray, out: ndarray) -> None:
+    """Add up each column's weighted offsets from `origin`, their squares, and a checksum.
+
+    `out` is (3, padded d). The checksum is a sum of running sums, so it sees the rows' order.
+    Rows of weight 0 are not read; empty `weights` mean 1.
+    """
+    (n, d), width = rows.shape, out.shape[1]
+    for start in range(0, n, STRETCH):
+        for f in range(0, d, WIDE):
+            zero = load(origin, f, WIDE)
+            first, second = load(out, f, WIDE), load(out, width + f, WIDE)
+            check = load(out, 2 * width + f, WIDE)
+            for i in range(start, min(start + STRETCH, n)):
+                prefetch(rows, (i + STRETCH) * d + f)
+                weight = weights[np.uint64(i)] if weights.size else 1.0
+                if weight > 0:
+                    gap = cast(load_first(rows, i * d + f, d - f, WIDE), np.float64) - zero
+                    first = first + gap * weight
+                    second = second + gap * weight * gap
+                check = check + first
+            store(out, f, first)
+            store(out, width + f, second)
+            store(out, 2 * width + f, check)
+
+
+@kernel
+def tally(
+    rows: ndarray,
+    weights: ndarray,
+    frame: ndarray,
+    centers: ndarray,
+    labels: ndarray,
+    totals: ndarray,
+    each: ndarray,
+) -> None:
+    """Add each cluster's rows, weight, squared distances and distances to `totals` (k, 4).
+
+    Unless `each` is empty, it takes every labelled row's squared distance.
+    """
+    d = rows.shape[1]
+    for i in range(len(rows)):
+        for f in range(0, d, 64 // rows.itemsize):
+            prefetch(rows, i * d + f + AHEAD // rows.itemsize)
+        label = labels[i]
+        if label >= 0:
+            squared = distance(rows, i, centers, np.int64(label), frame)
+            weight, j = weights[i] if weights.size else 1.0, np.uint64(label)
+            totals[j, 0] += 1
+            totals[j, 1] += weight
+            totals[j, 2] += weight * squared
+            totals[j, 3] += weight * np.sqrt(squared)
+            if each.size:
+                each[i] = squared
+
+
+@kernel
+def distances(rows: ndarray, frame: ndarray, centers: ndarray, factor: float, out: ndarray) -> None:
+    """Write every row's distance to every centre, times `factor`, to `out`."""
+    (n, d), (k, width) = rows.shape, centers.shape
+    columns = np.zeros((d, (k + SPAN - 1) // SPAN * SPAN))
+    line, point = np.empty(columns.shape[1]), np.empty(width)
+    for j in range(k):
+        for f in range(d):
+            columns[f, j] = (centers[j, f] - frame[0, f]) * frame[1, f]
+    for i in range(n):
+        for f in range(0, d, WIDE):
+            values = cast(load_first(rows, i * d + f, d - f, WIDE), np.float64)
+            store(point, f, (values - load(frame, f, WIDE)) * load(frame, width + f, WIDE))
+        for j in range(0, k, SPAN):
+            squares = splat(0.0, SPAN)
+            for f in range(d):
+                gap = load(columns, f * len(line) + j, SPAN) - point[f]
+                squares = fma(gap, gap, squares)
+            store(line, j, sqrt(squares) * factor)
+        for j in range(k):
+            out[i, j] = line[j]

@@ -1,0 +1,247 @@
+"""A vector type for numba, lowered to portable LLVM vector instructions.
+
+Vectors take `+ - * /` and `< > ==`, with each other or with a scalar on the right. A vector may
+be wider than a register; LLVM then spreads it over several. Memory is addressed by the flat
+position in a C-ordered array, unchecked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from shoalkit.kernels.jit import CPU_FEATURES
+
+_FEATURES = set(CPU_FEATURES.split(","))
+# float32 values in one register.
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+# Rows handled at once: four centres' accumulators then fill half of the registers.
+TILE = LANES * (4 if {"+avx512f", "+neon"} & _FEATURES else 2)
+# float64 values handled at once. The same on every CPU, so that sums round alike everywhere.
+WIDE = 8
+
+_I32 = ir.IntType(32)
+_sized = intrinsic(prefer_literal=True)  # the number of lanes must be a constant
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Vector({dtype}, {count})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        item = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(item, vector.count))
+
+
+def _numbers(values: Any) -> ir.Constant:
+    return ir.Constant(ir.VectorType(_I32, len(values)), list(values))
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    """`value` as a vector: a scalar is cast and repeated."""
+    if isinstance(given, Vector):
+        return value
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(
+        blank, context.cast(builder, value, given, vector.dtype), _I32(0)
+    )
+    return builder.shuffle_vector(first, blank, _numbers([0] * vector.count))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: int) -> Any:
+    start = builder.gep(context.make_array(array_type)(context, builder, array).data, [at])
+    item = context.get_data_type(array_type.dtype)
+    return builder.bitcast(start, ir.VectorType(item, count).as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _suffix(vector: Vector) -> str:
+    kind = "f" if isinstance(vector.dtype, types.Float) else "i"
+    return f"v{vector.count}{kind}{vector.dtype.bitwidth}"
+
+
+def _lanewise(result: Vector, given: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """The signature and code of an operation whose scalar arguments are spread first."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pairs = zip(args, given, strict=True)
+        return emit(builder, *[_spread(context, builder, *pair, result) for pair in pairs])
+
+    return result(*given), lower
+
+
+def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) -> None:
+    @type_callable(operation)
+    def infer(_: Any) -> Any:
+        def typer(left: Any, right: Any) -> Any:
+            if isinstance(left, Vector) and (left == right or isinstance(right, types.Number)):
+                return Vector(types.boolean, left.count) if compares else left
+            return None
+
+        return typer
+
+    @lower_builtin(operation, Vector, Vector)
+    @lower_builtin(operation, Vector, types.Number)
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = signature.args
+        return emit(builder, args[0], _spread(context, builder, args[1], right, left))
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
+_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
+_define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), compares=True)
+
+
+@_sized
+def splat(_: Any, value: Any, lanes: Any) -> Any:
+    """`value` in every lane."""
+    vector = Vector(types.unliteral(value), lanes.literal_value)
+    return _lanewise(vector, (value, lanes), lambda builder, spread, _: spread)
+
+
+@_sized
+def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.load(
+            _address(context, builder, array, args[0], args[1], vector.count), align=1
+        )
+
+    return vector(array, types.intp, lanes), lower
+
+
+@_sized
+def load_first(_: Any, array: Any, at: Any, count: Any, lanes: Any) -> Any:
+    """Like `load`, but lanes from `count` on are 0 and their memory is not touched."""
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args[0], args[1], vector.count)
+        limit = _spread(context, builder, args[2], types.intp, Vector(types.int32, vector.count))
+        wanted = builder.icmp_signed("<", _numbers(range(vector.count)), limit)
+        zeros = ir.Constant(context.get_value_type(vector), None)
+        name = f"llvm.masked.load.{_suffix(vector)}.p0"
+        return _call(builder, name, zeros.type, address, _I32(1), wanted, zeros)
+
+    return vector(array, types.intp, types.intp, lanes), lower
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        builder.store(
+            args[2], _address(context, builder, array, args[0], args[1], vector.count), align=1
+        )
+
+    return (types.void(array, types.intp, vector), lower) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start fetching a cache line. Harmless outside the array."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args[0], args[1], 1)
+        address = builder.bitcast(address, cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return types.void(array, types.intp), lower
+
+
+@intrinsic
+def transpose(_: Any, square: Any, target: Any, at: Any, stride: Any) -> Any:
+    """Write the columns of a LANES x LANES array to `target`, `stride` values apart."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        lines = [
+            builder.load(_address(context, builder, square, args[0], _I32(i), LANES), align=1)
+            for i in range(0, LANES * LANES, LANES)
+        ]
+        # Swap the off-diagonal corners of ever larger sub-squares.
+        for size in (1 << bit for bit in range(LANES.bit_length() - 1)):
+            upper = _numbers([i + LANES - size if i & size else i for i in range(LANES)])
+            lower = _numbers([i + LANES if i & size else i + size for i in range(LANES)])
+            for i in (i for i in range(LANES) if not i & size):
+                pair = lines[i], lines[i + size]
+                lines[i] = builder.shuffle_vector(*pair, upper)
+                lines[i + size] = builder.shuffle_vector(*pair, lower)
+        place = args[2]
+        for line in lines:
+            builder.store(line, _address(context, builder, target, args[1], place, LANES), align=1)
+            place = builder.add(place, args[3])
+
+    return types.void(square, target, types.intp, types.intp), lower
+
+
+@intrinsic
+def cast(_: Any, vector: Any, kind: Any) -> Any:
+    """Floats as `np.float32` or `np.float64`."""
+    result = Vector(kind.dtype, vector.count)
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        resize = builder.fpext if result.dtype > vector.dtype else builder.fptrunc
+        return args[0] if result == vector else resize(args[0], context.get_value_type(result))
+
+    return result(vector, kind), lower
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, fused where the CPU can."""
+    name = f"llvm.fmuladd.{_suffix(a)}"
+    return _lanewise(a, (a, b, c), lambda builder, *v: _call(builder, name, v[0].type, *v))
+
+
+@intrinsic
+def sqrt(_: Any, a: Any) -> Any:
+    name = f"llvm.sqrt.{_suffix(a)}"
+    return _lanewise(a, (a,), lambda builder, v: _call(builder, name, v.type, v))
+
+
+@intrinsic
+def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
+    return _lanewise(a if isinstance(a, Vector) else b, (mask, a, b), ir.IRBuilder.select)
+
+
+@intrinsic
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    """The smaller; `b` if either is NaN."""
+    return _lanewise(a, (a, b), lambda ir, x, y: ir.select(ir.fcmp_ordered("<", x, y), x, y))
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """The larger; `b` if either is NaN."""
+    return _lanewise(a, (a, b), lambda ir, x, y: ir.select(ir.fcmp_ordered(">", x, y), x, y))
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, by halves."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        value = args[0]
+        while half := value.type.count // 2:
+            low = builder.shuffle_vector(value, value, _numbers(range(half)))
+            high = builder.shuffle_vector(value, value, _numbers(range(half, 2 * half)))
+            value = builder.fadd(low, high)
+        return builder.extract_element(value, _I32(0))
+
+    return vector.dtype(vector), lower

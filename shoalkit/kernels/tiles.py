@@ -1,0 +1,69 @@
+"""Reading rows: transposed into float32 tiles for speed, or one by one in float64 for truth.
+
+A *frame* is a (2, padded d) float64 array of a shift and a scale for each column; kernels see
+`(row - shift) * scale`. Centres are float64, in the rows' units, padded with zeros alike.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from shoalkit.kernels.jit import helper
+from shoalkit.kernels.simd import (
+    LANES,
+    TILE,
+    WIDE,
+    cast,
+    load,
+    load_first,
+    prefetch,
+    splat,
+    store,
+    total,
+    transpose,
+)
+
+PAD = 16  # a multiple of every vector length used along a row
+
+
+def padded(values: ndarray) -> ndarray:
+    """A float64 copy of a 2-D array, with zeros added so that rows hold whole vectors."""
+    out = np.zeros((len(values), -(-values.shape[1] // PAD) * PAD))
+    out[:, : values.shape[1]] = values
+    return out
+
+
+@helper
+def fill_tile(
+    rows: ndarray, picks: ndarray, first: int, frame: ndarray, square: ndarray, tile: ndarray
+) -> None:
+    """Put rows `picks[first:first + TILE]` into `tile`, column by column.
+
+    `frame` has the rows' type here, and `picks` must hold a further tile, which is prefetched.
+    """
+    d, width = rows.shape[1], frame.shape[1]
+    for group in range(0, TILE, LANES):
+        for f in range(0, d, LANES):
+            shift, scale = load(frame, f, LANES), load(frame, width + f, LANES)
+            for lane in range(LANES):
+                at = np.uint64(first + group + lane)
+                ahead = picks[at + np.uint64(TILE)] * d + f
+                prefetch(rows, ahead)
+                if rows.itemsize == 8:
+                    prefetch(rows, ahead + WIDE)
+                if f + LANES >= d:
+                    prefetch(rows, ahead - f + d - 1)
+                values = load_first(rows, picks[at] * d + f, d - f, LANES)
+                store(square, lane * LANES, cast((values - shift) * scale, np.float32))
+            transpose(square, tile, f * TILE + group, TILE)
+
+
+@helper
+def distance(rows: ndarray, i: int, centers: ndarray, j: int, frame: ndarray) -> float:
+    """The squared distance from row `i` to centre `j`."""
+    d, width = rows.shape[1], frame.shape[1]
+    squares = splat(0.0, WIDE)
+    for f in range(0, d, WIDE):
+        values = cast(load_first(rows, i * d + f, d - f, WIDE), np.float64)
+        gap = (values - load(centers, j * width + f, WIDE)) * load(frame, width + f, WIDE)
+        squares = squares + gap * gap
+    return total(squares)
