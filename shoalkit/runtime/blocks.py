@@ -1,0 +1,124 @@
+"""Row blocks, and how they are cut from the pieces in which an array arrives."""
+
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from shoalkit.errors import ClusterError, InputError
+
+BLOCK_VALUES = 2**22
+MIN_BLOCK_VALUES = 2**20  # less work than this would not repay a block's overhead
+NO_WEIGHTS = np.empty(0)
+NO_WEIGHTS.flags.writeable = False
+
+
+@dataclass
+class Block:
+    """Read-only C-ordered rows with their weights (empty means 1).
+
+    Work may keep anything with an `nbytes` in `memo` to go faster next time, but must not rely on
+    finding it: a block that moves or is rebuilt starts with none.
+    """
+
+    index: int
+    start: int
+    rows: np.ndarray
+    weights: np.ndarray
+    memo: dict[str, Any] = field(default_factory=dict)
+
+
+def block_edges(n: int, d: int) -> np.ndarray:
+    """Where blocks start and end. The shape alone decides, so results cannot depend on more."""
+    rows = 1 << max(BLOCK_VALUES // d, 1).bit_length() - 1
+    # Smaller inputs still get several blocks, to share between threads. A row costs about as
+    # much as 16 values.
+    count = min(16, max(n * (d + 16) // MIN_BLOCK_VALUES, 2 if n >= 8192 else 1))
+    rows = min(rows, -(-n // (1 << count.bit_length() - 1)))
+    return np.append(np.arange(0, n, rows), n)
+
+
+def working_type(dtype: np.dtype) -> np.dtype:
+    """float32 stays; whatever it could round becomes float64."""
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+def frozen(values: Any, dtype: Any) -> np.ndarray:
+    """A read-only C-ordered array, without a copy where possible. Masked values become NaN."""
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(dtype), np.nan)
+    view = np.require(np.asarray(values), dtype, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass
+class Pieces:
+    """An array as consecutive runs of rows, each of which a call produces.
+
+    `held` says that the pieces are in memory anyway, so that views of them cost nothing. Pieces
+    that Dask keeps come as `futures`, from which each worker makes its own calls.
+    """
+
+    offsets: list[int]
+    fetch: Sequence[Callable[[], np.ndarray]]
+    dtype: np.dtype
+    held: bool
+    futures: Sequence[Any] = ()
+
+
+class Cutter:
+    """Cuts row ranges from pieces, fetching a piece once for the neighbours that share it."""
+
+    def __init__(self, pieces: Pieces, threads: int) -> None:
+        self.pieces, self._room = pieces, 2 * threads
+        self._recent: dict[int, tuple[Future[np.ndarray], list[int]]] = {}
+        self._lock = threading.Lock()
+
+    def cut(self, start: int, stop: int) -> tuple[np.ndarray, int]:
+        """The rows, and how many bytes keeping them would cost."""
+        offsets, parts = self.pieces.offsets, []
+        for i in range(bisect_right(offsets, start) - 1, bisect_right(offsets, stop - 1)):
+            low, high = max(start, offsets[i]), min(stop, offsets[i + 1])
+            if low < high:
+                piece = self._piece(i, high - low)
+                parts.append(frozen(piece[low - offsets[i] : high - offsets[i]], self.pieces.dtype))
+        if len(parts) == 1 and self.pieces.held and np.may_share_memory(parts[0], piece):
+            return parts[0], 0
+        # A view would keep the rest of its piece alive.
+        whole = len(parts) == 1 and len(piece) == stop - start
+        rows = parts[0] if whole else frozen(np.concatenate(parts), self.pieces.dtype)
+        return rows, rows.nbytes
+
+    def _piece(self, i: int, wanted: int) -> np.ndarray:
+        with self._lock:
+            first = i not in self._recent
+            length = self.pieces.offsets[i + 1] - self.pieces.offsets[i]
+            future, unread = self._recent[i] = self._recent.pop(i, (Future(), [length]))
+            unread[0] -= wanted
+            if unread[0] <= 0:
+                del self._recent[i]
+            elif len(self._recent) > self._room:
+                del self._recent[next(iter(self._recent))]
+        if first:
+            try:
+                future.set_result(self._fetch(i))
+            except BaseException as error:
+                future.set_exception(error)
+        return future.result()
+
+    def _fetch(self, i: int) -> np.ndarray:
+        try:
+            return self.pieces.fetch[i]()
+        except (InputError, ClusterError, MemoryError):
+            raise
+        except Exception as error:
+            low, high = self.pieces.offsets[i : i + 2]
+            raise InputError(f"rows {low:,} to {high - 1:,} cannot be read: {error}") from error
+
+    def clear(self) -> None:
+        self._recent.clear()

@@ -1,0 +1,63 @@
+"""Choosing the runtime for an array."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from shoalkit.resources import memory_bytes, thread_count
+from shoalkit.runtime.base import Runtime, ThreadRuntime
+from shoalkit.runtime.blocks import block_edges
+from shoalkit.runtime.pieces import pieces_of
+from shoalkit.runtime.shelf import Source
+
+# The share of a memory limit that blocks may fill. The rest is for reading, samples and labels.
+BLOCK_SHARE = 0.6
+
+
+def current_client() -> Any:
+    """The Dask client that is in charge, if any. Inside one of its tasks, none is."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client, get_worker
+
+    try:
+        get_worker()
+    except ValueError:
+        try:
+            return Client.current()
+        except ValueError:
+            pass
+    return None
+
+
+def block_budget(memory_limit: int | str | None) -> int:
+    return int(memory_bytes(memory_limit) * BLOCK_SHARE)
+
+
+def start_runtime(
+    rows: Any, weights: Any = None, n_jobs: int | None = None, memory_limit: int | str | None = None
+) -> Runtime:
+    """A runtime for a 2-D NumPy or Dask array with known lengths, and its float64 weights."""
+    client = None if isinstance(rows, np.ndarray) else current_client()
+    budget, edges = block_budget(memory_limit), block_edges(*rows.shape)
+    if client and isinstance(weights, np.ndarray):
+        import dask.array
+
+        weights = dask.array.from_array(weights, chunks=(tuple(np.diff(edges)),), name=False)
+    # Work too small to repay a round trip stays here.
+    if client and len(edges) == 2:
+        import dask
+
+        rows, weights = dask.compute(rows, weights)
+        return start_runtime(rows, weights, n_jobs, memory_limit)
+    source = Source(
+        edges,
+        pieces_of(rows, client, budget),
+        None if weights is None else pieces_of(weights, client, budget),
+    )
+    if client:
+        from shoalkit.runtime.cluster import DaskRuntime
+
+        return DaskRuntime(source, rows.shape[1], client, budget if memory_limit else None)
+    return ThreadRuntime(source, rows.shape[1], thread_count(n_jobs), budget)
