@@ -1,0 +1,277 @@
+"""What estimators that describe each cluster by a centre have in common."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from shoalkit.clustering import scores, settings
+from shoalkit.clustering.assignment import MASS, SIZE, SQUARES, all_distances, nearest_labels
+from shoalkit.clustering.checkpoint import Checkpoint
+from shoalkit.clustering.frame import Frame
+from shoalkit.clustering.inputs import Data, as_data
+from shoalkit.clustering.job import Job
+from shoalkit.clustering.lloyd import measure
+from shoalkit.clustering.survey import survey
+from shoalkit.errors import InputError
+from shoalkit.progress import show_progress, stage
+from shoalkit.runtime.base import Runtime
+from shoalkit.runtime.start import start_runtime
+
+
+class CenterClusterer(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator
+):
+    """Opens the data, leaves `_find_centers` to the method, and measures the result."""
+
+    # The settings that every subclass takes.
+    n_clusters: int | str
+    init: Any
+    effort: float
+    max_iter: int
+    tol: float
+    standardize: bool
+    k_range: tuple[int, int] | None
+    missing: str
+    checkpoint: Any
+    random_state: Any
+    n_jobs: int | None
+    memory_limit: int | str | None
+    feature_dim: Any
+    verbose: bool
+
+    # Set by `_find_centers`; the last two only when it chooses k.
+    n_iter_: int
+    k_scores_: list[dict[str, Any]]
+    k_at_edge_: bool
+
+    # The names that `init` takes, and the class of its settings object.
+    _inits: ClassVar[tuple[str, ...]]
+    _search_settings: ClassVar[type]
+
+    @abstractmethod
+    def _find_centers(self, job: Job, start: np.ndarray | None) -> np.ndarray:
+        """Centres in the input's units, from `start` if `init` was an array."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. `y` is ignored."""
+        self._check_settings()
+        data = as_data(X, self.feature_dim)
+        start = None
+        if not isinstance(self.init, str | self._search_settings):
+            start = settings.check_centers(self.init, self.n_clusters, data.n_features)
+        checkpoint = Checkpoint(self.checkpoint)
+        seed = self._choose_seed(checkpoint)
+        about = {"estimator": type(self).__name__, **self._settings(), "random_state": seed}
+        checkpoint.claim(about)
+
+        with show_progress(self.verbose), self._open(data, sample_weight) as runtime:
+            with stage("Reading"):
+                found = survey(runtime, data.layout, self.missing, seed)
+            checkpoint.claim(about, found.fingerprint)
+            least = self._k_bounds()[0] if start is None else len(start)
+            if least > found.n_usable:
+                raise InputError(
+                    f"cannot make {least:,} clusters from n_samples={found.n_usable:,} usable rows"
+                )
+            self._forget()
+            spread = np.sqrt(found.variance)
+            scale = (
+                1 / np.where(spread > 0, spread, 1) if self.standardize else np.ones_like(spread)
+            )
+            frame = Frame.around(found.sample, scale)
+            job = Job(runtime, found, frame, seed, checkpoint, self.n_jobs, self.tol, self.max_iter)
+            centers = self._find_centers(job, start).astype(runtime.dtype)
+            checkpoint.flush()
+            self._record(job, data, centers)
+        return self
+
+    def _record(self, job: Job, data: Data, centers: np.ndarray) -> None:
+        """Measure the centres on all rows, and set the fitted attributes."""
+        frame, found = job.frame, job.survey
+        with stage("Measuring"):
+            measured = measure(job.runtime, frame, centers, labels=not data.lazy)
+        totals = measured.totals
+        self.cluster_centers_, self.n_clusters_ = centers, len(centers)
+        self.scale_ = frame.scale / frame.unit
+        self.n_features_in_ = data.n_features
+        if data.layout.names:
+            self.feature_names_in_ = np.array(data.layout.names, object)
+        self.sizes_ = totals[:, SIZE].astype(np.int64)
+        self.inertia_ = float(totals[:, SQUARES].sum())
+        self.n_samples_, self.n_skipped_ = found.n_rows, found.n_skipped
+        self.seed_, self.fingerprint_ = job.seed, found.fingerprint
+        self.worker_seconds_, self.moves_ = job.runtime.busy, job.runtime.moves
+        self._scores: Any = partial(
+            scores.internal, totals, frame, centers, found.mean, found.sample
+        )
+        if measured.labels is None:
+            self.labels_ = self._labels(data)
+        else:
+            self.labels_ = data.in_kind(measured.labels.reshape(data.array.shape[:-1]))
+        if (real := np.count_nonzero(totals[:, MASS])) < len(centers):
+            message = (
+                f"only {real} of the {len(centers)} clusters are real, and the rest are empty: "
+                "the data probably has no more distinct rows"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and give `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict(self, X: Any) -> Any:
+        """Each row's cluster, or -1 for a row with a missing value. Lazy for lazy input."""
+        return self._labels(self._like_fitted(X))
+
+    def transform(self, X: Any) -> Any:
+        """Each row's distance to every centre. Lazy for lazy input."""
+        data = self._like_fitted(X)
+        return self._per_row(data, all_distances, None, self.n_clusters_)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the sum of squared distances from the rows of X to their nearest centres."""
+        data = self._like_fitted(X)
+        with self._open(data, sample_weight) as runtime:
+            survey(runtime, data.layout, self.missing, self.seed_)
+            totals = measure(runtime, self._frame(), self.cluster_centers_).totals
+        return -float(totals[:, SQUARES].sum())
+
+    @property
+    def scores_(self) -> dict[str, float | None]:
+        """Calinski-Harabasz, Davies-Bouldin and the sampled silhouette; None where undefined."""
+        if callable(self._scores):  # worked out on first use: the silhouette can outlast a fit
+            self._scores = self._scores()
+        return self._scores
+
+    def summary(self) -> dict[str, Any]:
+        """The fit in plain numbers, ready for JSON."""
+        check_is_fitted(self)
+        summary = {
+            "n_samples": self.n_samples_,
+            "n_skipped": self.n_skipped_,
+            "n_features": self.n_features_in_,
+            "n_clusters": self.n_clusters_,
+            "sizes": self.sizes_.tolist(),
+            "inertia": self.inertia_,
+            "n_iter": self.n_iter_,
+            "seed": self.seed_,
+            "scores": self.scores_,
+        }
+        if hasattr(self, "k_scores_"):
+            summary |= {"k_scores": self.k_scores_, "k_at_edge": self.k_at_edge_}
+        return summary
+
+    def to_dataset(self) -> Any:
+        """Everything but the labels, as an `xarray.Dataset`."""
+        from shoalkit.clustering.stored import to_dataset
+
+        check_is_fitted(self)
+        return to_dataset(self)
+
+    def _check_settings(self) -> None:
+        if isinstance(self.n_clusters, str):
+            settings.check_choice("n_clusters", self.n_clusters, ["auto"])
+        else:
+            settings.check_number("n_clusters", self.n_clusters, 1, whole=True)
+        if isinstance(self.init, str):
+            settings.check_choice("init", self.init, self._inits)
+        if self.k_range is not None:
+            if np.shape(self.k_range) != (2,):
+                raise InputError(f"k_range must be (lowest, highest), not {self.k_range!r}")
+            if self.n_clusters != "auto":
+                raise InputError("k_range needs n_clusters='auto'")
+            settings.check_number("the start of k_range", self.k_range[0], 1, whole=True)
+            settings.check_number(
+                "the end of k_range", self.k_range[1], self.k_range[0], whole=True
+            )
+        settings.check_number("effort", self.effort, 0)
+        settings.check_number("max_iter", self.max_iter, 1, whole=True)
+        settings.check_number("tol", self.tol, 0)
+        settings.check_choice("missing", self.missing, ["skip", "error"])
+        if not isinstance(self.random_state, np.random.RandomState | np.random.Generator | None):
+            settings.check_number("random_state", self.random_state, 0, whole=True)
+
+    def _k_bounds(self) -> tuple[int, int | None]:
+        """The fewest and the most clusters allowed; None leaves the search to find its end."""
+        if isinstance(self.n_clusters, str):
+            return (1, None) if self.k_range is None else (self.k_range[0], self.k_range[1])
+        return int(self.n_clusters), int(self.n_clusters)
+
+    def _settings(self) -> dict[str, Any]:
+        """The settings that decide the result, apart from the seed."""
+        left_out = (*settings.RUN_SETTINGS, "random_state")
+        given = self.get_params(deep=False)
+        return {name: settings.plain(given[name]) for name in given if name not in left_out}
+
+    def _choose_seed(self, checkpoint: Checkpoint) -> int:
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state)
+        if "random_state" in checkpoint.about:
+            return checkpoint.about["random_state"]
+        if isinstance(self.random_state, np.random.Generator):
+            return int(self.random_state.integers(2**31))
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _forget(self) -> None:
+        """Drop an earlier fit, as not every fit sets every attribute."""
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+
+    def _open(self, data: Data, sample_weight: Any) -> Runtime:
+        rows = data.rows(self.memory_limit)
+        if not len(rows):
+            raise InputError("the data has no rows")
+        weights = None if sample_weight is None else data.beside(sample_weight, "sample_weight")
+        return start_runtime(rows, weights, self.n_jobs, self.memory_limit)
+
+    def _like_fitted(self, X: Any) -> Data:
+        """New data, with its columns checked against those of the fit."""
+        check_is_fitted(self)
+        # A model that was fitted to an encoded table is given the encoding when it is loaded.
+        X = self.prepare_(X) if hasattr(self, "prepare_") else X
+        data = as_data(X, self.feature_dim, list(getattr(self, "feature_names_in_", ())))
+        if data.n_features != self.n_features_in_:
+            raise InputError(
+                f"X has {data.n_features} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        return data
+
+    def _frame(self) -> Frame:
+        return Frame.around(self.cluster_centers_, self.scale_)
+
+    def _labels(self, data: Data) -> Any:
+        return self._per_row(data, nearest_labels, np.int32)
+
+    def _per_row(
+        self, data: Data, function: Callable[..., np.ndarray], dtype: Any, width: int | None = None
+    ) -> Any:
+        """Apply `function(frame, centers, rows)`. A dtype of None means the rows' own."""
+        function = partial(function, self._frame(), self.cluster_centers_)
+        return data.per_row(function, dtype, width, missing=self.missing, n_jobs=self.n_jobs)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_clusters_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cluster_centers_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "skip"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

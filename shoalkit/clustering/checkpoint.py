@@ -1,0 +1,90 @@
+"""A fit's progress in one file, replaced atomically, so that a killed run can go on."""
+
+import json
+import os
+import time
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shoalkit import __version__
+from shoalkit.errors import InputError
+
+MIN_SECONDS = 0.5  # between writes
+MAX_SHARE = 0.02  # of the time, spent writing
+
+
+class Checkpoint:
+    """Arrays by stage and name. Without a path, it keeps nothing."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self._path = None if path is None else Path(path)
+        self._stages: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._due = 0.0
+        self.about: dict[str, Any] = {}
+        if self._path and self._path.exists():
+            self._read(self._path)
+
+    def claim(self, settings: dict[str, Any], fingerprint: str | None = None) -> None:
+        """Refuse to resume another run's progress. The data is checked once it is known."""
+        if not self._path:
+            return
+        about = json.loads(json.dumps({"shoalkit": __version__, **settings}))
+        changes = [
+            f"{name} was {self.about.get(name)!r} and is now {value!r}"
+            for name, value in about.items()
+            if self.about and self.about.get(name) != value
+        ]
+        if fingerprint and self.about.get("data", fingerprint) != fingerprint:
+            changes.append("the data has changed")
+        if changes:
+            raise InputError(
+                f"the checkpoint {self._path} is from another run: {'; '.join(changes)}. "
+                "Delete it to start afresh."
+            )
+        if fingerprint:
+            self.about = {**about, "data": fingerprint}
+            self.flush()
+
+    def get(self, stage: str) -> dict[str, Any]:
+        return self._stages.get(stage, {})
+
+    def put(self, stage: str, **arrays: Any) -> None:
+        """Replace a stage's state. It reaches the disk now or with a later call."""
+        if self._path:
+            self._stages[stage] = {name: np.array(values) for name, values in arrays.items()}
+            if time.monotonic() >= self._due:
+                self.flush()
+
+    def flush(self) -> None:
+        if not (self._path and self.about):
+            return
+        started = time.monotonic()
+        arrays = {
+            f"{stage}/{name}": values
+            for stage, state in self._stages.items()
+            for name, values in state.items()
+        }
+        draft = self._path.with_name(self._path.name + ".draft")
+        try:
+            with draft.open("wb") as file:
+                np.savez(file, about=json.dumps(self.about), **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path)
+        except OSError as error:
+            raise InputError(f"cannot write the checkpoint {self._path}: {error}") from None
+        self._due = started + max(MIN_SECONDS, (time.monotonic() - started) / MAX_SHARE)
+
+    def _read(self, path: Path) -> None:
+        try:
+            with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
+                self.about = json.loads(file["about"].item())
+                for key in set(file.files) - {"about"}:
+                    stage, name = key.split("/")
+                    self._stages[stage][name] = file[key]
+        except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+            raise InputError(f"{path} is not a readable checkpoint: {error}") from None

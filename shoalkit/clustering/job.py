@@ -1,0 +1,95 @@
+"""One fit in progress: its data, its metric, and the stages that lead up to all the rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from shoalkit.clustering.checkpoint import Checkpoint
+from shoalkit.clustering.frame import Frame
+from shoalkit.clustering.partition import Partition
+from shoalkit.clustering.sample import Sample, coreset, every_row
+from shoalkit.clustering.streams import stream
+from shoalkit.clustering.survey import Survey
+from shoalkit.progress import stage
+from shoalkit.runtime.base import Runtime
+
+SEARCH_ROWS, SEARCH_ROWS_PER_CLUSTER = 16_000, 100
+WHOLE_VALUES = 300_000  # inputs up to this size are searched whole
+REFINE_SHARE, REFINE_VALUES = 1 / 16, 2**24  # the most that the larger sample holds
+ROUGH_CENTERS = 128
+
+Step = Callable[[Runtime, Frame, np.ndarray], np.ndarray]
+
+
+@dataclass
+class Samples:
+    """`small` is searched, and `large`, on inputs that need one, refines the search's result."""
+
+    small: Sample
+    large: Sample | None
+    whole: bool  # whether `small` is all the rows
+
+
+@dataclass
+class Job:
+    runtime: Runtime
+    survey: Survey
+    frame: Frame
+    seed: int
+    checkpoint: Checkpoint
+    n_jobs: int | None
+    tol: float
+    max_iter: int
+
+    @property
+    def variance(self) -> float:
+        """The columns' mean variance in the frame, to which `tol` is relative."""
+        return float(np.mean(self.survey.variance * self.frame.scale**2))
+
+    def samples(self, k: int) -> Samples:
+        """Samples that can stand for the data in a fit of up to `k` clusters."""
+        n, d = self.survey.n_usable, self.runtime.n_columns
+        small = max(SEARCH_ROWS, SEARCH_ROWS_PER_CLUSTER * k)
+        large = int(min(n * REFINE_SHARE, max(REFINE_VALUES // d, 4 * small)))
+        with stage("Sampling"):
+            if n <= max(2 * small, WHOLE_VALUES // d):
+                return Samples(every_row(self.runtime, self.frame), None, whole=True)
+            uniform = Sample.of(self.survey.sample, self.survey.sample_weights, self.frame)
+            start = uniform.plus_plus(min(k, ROUGH_CENTERS), stream(self.seed, "rough"))
+            rough = Partition(uniform, start, steps=3).centers
+            draw = partial(coreset, self.runtime, self.frame, self.frame.leave(rough))
+            if large < 2 * small:
+                return Samples(draw(small / n, self.seed), None, whole=False)
+            larger = draw(large / n, self.seed)
+            with larger.runtime(self.n_jobs) as runtime:
+                smaller = coreset(runtime, larger.frame, rough, small / len(larger), self.seed)
+            return Samples(smaller, larger, whole=False)
+
+    def converge(
+        self,
+        step: Step,
+        centers: np.ndarray,
+        sample: Runtime | None = None,
+        max_iter: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Step until the centres' squared shift is at most `tol` times the variance.
+
+        This runs on all rows, with a checkpoint, unless given a sample's runtime (and centres in
+        the frame). Gives the centres and each step's shift as a share of the variance.
+        """
+        runtime, frame, checkpoint = self.runtime, self.frame, self.checkpoint
+        if sample:
+            runtime, frame, checkpoint = sample, Frame.plain(runtime.n_columns), Checkpoint()
+        shifts: list[float] = []
+        if saved := checkpoint.get("passes"):
+            centers, shifts = saved["centers"], saved["shifts"].tolist()
+        variance, max_iter = self.variance or 1.0, min(self.max_iter, max_iter or self.max_iter)
+        with stage("Passes over all rows") as report:
+            while len(shifts) < max_iter and not (shifts and shifts[-1] <= self.tol):
+                before, centers = centers, step(runtime, frame, centers)
+                shifts.append(float(np.square((centers - before) * frame.scale).sum()) / variance)
+                report(len(shifts), f"pass {len(shifts)}, shift {shifts[-1]:.1e}")
+                checkpoint.put("passes", centers=centers, shifts=shifts)
+        return centers, np.array(shifts)

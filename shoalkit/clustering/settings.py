@@ -1,0 +1,47 @@
+"""Checks of estimators' settings, with messages that name the setting."""
+
+from collections.abc import Collection
+from dataclasses import asdict, is_dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from shoalkit.errors import InputError
+
+# Settings that decide where and how loudly a fit runs, but not what it finds.
+RUN_SETTINGS = ("checkpoint", "n_jobs", "memory_limit", "verbose")
+
+
+def check_number(name: str, value: Any, low: float, *, whole: bool = False) -> None:
+    kind = Integral if whole else Real
+    if isinstance(value, bool) or not isinstance(value, kind) or not low <= float(value) < np.inf:
+        noun = "a whole number" if whole else "a number"
+        raise InputError(f"{name} must be {noun} of at least {low}, not {value!r}")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_centers(init: Any, n_clusters: Any, n_features: int) -> np.ndarray:
+    try:
+        centers = np.array(init, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"init must be a name or an array of centres, not {init!r}") from None
+    k = len(centers) if n_clusters == "auto" and centers.ndim else n_clusters
+    if centers.shape != (k, n_features) or not centers.size:
+        raise InputError(f"init has the shape {centers.shape}; it must be {(k, n_features)}")
+    if not np.isfinite(centers).all():
+        raise InputError("init holds NaN or infinity")
+    return centers
+
+
+def plain(value: Any) -> Any:
+    """A setting in the types that JSON has."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return {name: plain(part) for name, part in asdict(value).items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(part) for part in value]
+    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
