@@ -1,35 +1,222 @@
-"""Start a Dask cluster, and leave nothing behind."""
+"""Start a Dask cluster that only its owner can use, and leave nothing behind."""
 
+import getpass
+import logging
+import os
+import re
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 import dask
-from distributed import Client, LocalCluster
+import psutil
+from distributed import Client, LocalCluster, Scheduler, Security, SpecCluster
 
-from shoalkit.errors import InputError
-from shoalkit.resources import memory_bytes, thread_count
+from shoalkit.cluster_configs.batch import system_for
+from shoalkit.cluster_configs.layout import ONE_THREAD, with_layout
+from shoalkit.cluster_configs.runs import Run, clean
+from shoalkit.cluster_configs.settings import Site, load_site
+from shoalkit.errors import ClusterError, InputError
+from shoalkit.progress import stage
+from shoalkit.resources import thread_count
+from shoalkit.waiting import Patience, gather, set_patience
 
-NO_HTTP = {f"distributed.{role}.http.routes": [] for role in ("scheduler", "worker")}
+SCHEDULER_ROUTES, WORKER_ROUTES = (f"distributed.{r}.http.routes" for r in ("scheduler", "worker"))
+DASHBOARD_ROUTES = ["distributed.http.scheduler.info", "distributed.http.statics"]
+GRACE_SECONDS = 1.0
+SUBMIT = {"slurm": "sbatch", "pbs": "qsub", "torque": "qsub"}
+UNINTERRUPTED = dict.fromkeys([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], signal.SIG_IGN)
 
 
 @contextmanager
 def open_cluster(
-    cluster: str = "local", *, threads: int | None = None, memory: int | str | None = None
+    cluster: str | Path = "local", *, dashboard: bool = False, **options: Any
 ) -> Iterator[Client]:
-    """Start workers on this machine, with `threads` and `memory` in all."""
-    if cluster != "local":
-        raise InputError(f"unknown cluster {cluster!r}")
-    workers = thread_count(threads)
-    with (
-        dask.config.set(NO_HTTP),
-        LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=memory_bytes(memory) // workers,
-            security=True,
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-        ) as local,
-        Client(local, direct_to_workers=True) as client,
-    ):
+    """Yield a Dask client as soon as one worker runs; on leaving, stop all that was started.
+
+    `cluster` is "local", "slurm", "pbs", "torque", "allocation", a site file, or the address or
+    scheduler file of a running scheduler. `options` override the site: `threads`, `memory`, `jobs`,
+    `cores`, `queue`, `account`, `walltime`, `interface`, `prologue`, `scratch`, `log_dir`, `wait`,
+    or any other key of a site file. `dashboard` serves the Dask dashboard on loopback.
+    """
+    with _exit_on_signals(), ExitStack() as stack:
+        if is_address(cluster):
+            client = _attach(stack, str(cluster), dashboard=dashboard or None, **options)
+        else:
+            site = resolve(cluster, **options)
+            stack.enter_context(dask.config.set(site.dask_config))
+            client = (_local if site.kind == "local" else _jobs)(stack, site, dashboard)
         yield client
+
+
+def is_address(cluster: str | Path) -> bool:
+    return bool(re.fullmatch(r"\w+://.+|[\w.-]+:\d+|.+\.json", str(cluster)))
+
+
+def resolve(cluster: str | Path, threads: int | None = None, **options: Any) -> Site:
+    """The complete settings that `open_cluster` would use."""
+    if threads is not None and options.get("cores") is None:
+        options["cores"] = thread_count(threads)
+    if isinstance(options.get("memory"), int):  # bytes, as everywhere in the Python API
+        options["memory"] = f"{options['memory']}B"
+    return with_layout(load_site(cluster, **options))
+
+
+def _attach(stack: ExitStack, address: str, **options: Any) -> Client:
+    """Connect with the user's own Dask settings, TLS included, and change none of them."""
+    for name, value in options.items():
+        if value is not None and name not in ("threads", "memory", "wait"):
+            raise InputError(f"{name!r} does not apply to a scheduler that is already running")
+    seconds = options.get("wait") and load_site("local", wait=options["wait"])["wait"]
+    if address.endswith(".json") and not Path(address).is_file():
+        raise InputError(f"the scheduler file {address} does not exist")
+    try:
+        where = {"scheduler_file" if address.endswith(".json") else "address": address}
+        client = stack.enter_context(Client(**where))
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise ClusterError(
+            f"cannot connect to the scheduler at {address}: {error}. "
+            "For tls://, name your certificates in Dask's distributed.comm.tls settings."
+        ) from None
+    if seconds:
+        set_patience(client, Patience(seconds))
+    return client
+
+
+def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
+    options = _scheduler_options(site, dashboard)
+    with _routes(dashboard), _worker_environment():
+        cluster = LocalCluster(
+            n_workers=site["processes"],
+            threads_per_worker=site["cores"] // site["processes"],
+            memory_limit=site["memory"] // site["processes"],
+            local_directory=site["local-directory"] and os.path.expandvars(site["local-directory"]),
+            security=True,
+            silence_logs=logging.ERROR,
+            scheduler_kwargs=options,
+            # Also for workers that are added or restarted later.
+            config=dask.config.merge(dask.config.config),
+        )
+    client = _connect(stack, cluster, dashboard)
+    advice = "The workers on this machine stopped or paused; they may be short of memory."
+    set_patience(client, Patience(site["wait"], explain=lambda: advice))
+    return client
+
+
+def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
+    from shoalkit.cluster_configs.fleet import Fleet
+    from shoalkit.cluster_configs.script import job_script
+
+    run, security = Run.plan(site), Security.temporary()
+    job_script(site, run, 1, "")  # refuse what cannot be written before anything starts
+    options = _scheduler_options(site, dashboard) | {"security": security, "protocol": "tls"}
+    if (command := SUBMIT.get(site.kind)) and not shutil.which(command):
+        raise ClusterError(f"{command} was not found; is this a login node of a {site.kind} site?")
+    with suppress(ClusterError):  # `cluster clean` reports these
+        list(clean(site.kind, this_host=True))
+    system, served = system_for(site.kind, run.name, site["cores"]), False
+
+    @stack.push
+    def end(failure: type[BaseException] | None, *_: Any) -> None:
+        with _signals(UNINTERRUPTED):
+            # The scheduler has told its workers to stop; let them remove their scratch files.
+            time.sleep(GRACE_SECONDS if served else 0)
+            try:
+                run.end(system)
+            except ClusterError as error:  # must not cost a finished job its result
+                warnings.warn(f"{error}; run `shoalkit cluster clean` later", stacklevel=1)
+            if not site["log-directory"] and not (failure is ClusterError and run.jobs):
+                shutil.rmtree(run.logs, ignore_errors=True)
+
+    run.create(security)
+    try:
+        with _routes(dashboard):
+            spec = {"cls": Scheduler, "options": options}
+            cluster = SpecCluster(scheduler=spec, security=security, silence_logs=logging.CRITICAL)
+    except RuntimeError as error:
+        raise ClusterError(str(error)) from None
+    client = _connect(stack, cluster, dashboard)
+
+    def workers() -> list[str]:
+        return [facts["name"] for facts in list(cluster.scheduler_info["workers"].values())]
+
+    address = options.get("contact_address") or cluster.scheduler_address
+    fleet = Fleet(site, run, system, address, workers)
+    stack.callback(_signals(UNINTERRUPTED)(fleet.stop))
+    fleet.start()
+    set_patience(client, Patience(site["wait"], fleet.hopeless, fleet.explain))
+    with stage("Waiting for a worker") as report:
+        gather(client, [client.submit(int, pure=False)], lambda: report(0, fleet.summary()))
+        report(0, f"jobs {run.name}")
+    served = True
+    return client
+
+
+def _scheduler_options(site: Site, dashboard: bool) -> dict[str, Any]:
+    options = {"port": 0, **(site["scheduler-options"] or {})}
+    if not options.keys() & {"host", "interface"} and site["interface"]:
+        options["interface"] = site["interface"]
+    if options.get("interface") not in (None, *(present := psutil.net_if_addrs())):
+        raise InputError(
+            f"this host has no interface {options['interface']!r}, only {', '.join(present)}. If "
+            "compute nodes name theirs differently, set ours in scheduler-options."
+        )
+    # Dask always opens this port; without the dashboard it serves nothing.
+    port = str(options.get("dashboard_address") or 0).rpartition(":")[2] if dashboard else 0
+    return options | {"dashboard": dashboard, "dashboard_address": f"127.0.0.1:{port}"}
+
+
+def _routes(dashboard: bool) -> dask.config.set:
+    routes = list(DASHBOARD_ROUTES) if dashboard else []
+    return dask.config.set({SCHEDULER_ROUTES: routes, WORKER_ROUTES: []})
+
+
+def _connect(stack: ExitStack, cluster: SpecCluster, dashboard: bool) -> Client:
+    stack.enter_context(cluster)
+    # The runtime talks to one actor on each worker, which need not go through the scheduler.
+    client = stack.enter_context(Client(cluster, direct_to_workers=True))
+    if dashboard:
+        port, host = cluster.scheduler_info["services"]["dashboard"], socket.gethostname()
+        print(
+            f"Dashboard: http://127.0.0.1:{port}/status\n"
+            f"From your own machine: ssh -N -L {port}:127.0.0.1:{port} {getpass.getuser()}@{host}\n"
+            f"Other users of {host} can view it too.",
+            file=sys.stderr,
+        )
+    return client
+
+
+@contextmanager
+def _worker_environment() -> Iterator[None]:
+    """Cap the workers' libraries at one thread, and undo what Dask exports to start them."""
+    before = os.environ.copy()
+    os.environ.update(ONE_THREAD)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def _signals(handlers: dict[signal.Signals, Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in handlers.items():
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+def _exit_on_signals() -> AbstractContextManager[None]:
+    """Let SIGTERM and a lost terminal unwind like Ctrl-C, unless the caller handles them."""
+    fatal = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
+    return _signals(dict.fromkeys(fatal, lambda number, _: sys.exit(128 + number)))

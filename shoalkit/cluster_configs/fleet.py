@@ -1,0 +1,180 @@
+"""Keep a run's jobs in the queue: submit them, and replace those that end."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from shoalkit.cluster_configs.batch import System
+from shoalkit.cluster_configs.runs import Run
+from shoalkit.cluster_configs.script import job_script, lifetime
+from shoalkit.cluster_configs.settings import Site
+from shoalkit.errors import ClusterError
+
+TICK_SECONDS = 0.25
+LONGEST_POLL = 30.0  # the queue is asked only about jobs without workers, and ever more rarely
+LONGEST_BACK_OFF = 300.0
+STEADY_SECONDS = 600.0  # a job that served this long resets the back-off
+FALSE_STARTS = 2  # jobs in a row that end without a worker; then the set-up is at fault
+LOG_LINES = 15
+
+NETWORK_ADVICE = (
+    "Workers must reach the scheduler at {address}. If compute nodes use another network, name it "
+    "with --interface (often ib0; `ip -brief address` lists them). They must also see this Python "
+    "(--prologue can load modules) and {shared} (set shared-temp-directory if they cannot). "
+    "`shoalkit cluster check` tests a set-up."
+)
+QUEUE_ADVICE = (
+    "Jobs are still in the queue. Allow more time with --wait, or ask for less with --cores, "
+    "--memory or --walltime, or try another --queue."
+)
+
+
+def back_off(losses: int) -> float:
+    """Seconds before replacing a job, after `losses` early ends in a row."""
+    return min(2.0 ** min(losses, 16) - 1, LONGEST_BACK_OFF)
+
+
+@dataclass
+class Slot:
+    """One of the jobs that were asked for, through all its replacements."""
+
+    job: str | None = None  # None while a submission is due
+    number: int = 0
+    state: str = "not submitted"
+    connected: float | None = None  # when this job's first worker was seen
+    due: float = 0.0
+    attempts: int = 0
+    losses: int = 0
+    false_starts: int = 0
+    given_up: bool = False
+
+
+class Fleet(threading.Thread):
+    """Submits from its own thread, where no signal can come between a job and its record."""
+
+    def __init__(
+        self, site: Site, run: Run, system: System, address: str, workers: Callable[[], list[str]]
+    ) -> None:
+        super().__init__(name="shoalkit-jobs", daemon=True)
+        self.site, self.record, self.system = site, run, system
+        self.address, self.workers = address, workers
+        self.slots = [Slot() for _ in range(site["jobs"])]
+        self.stopping = threading.Event()
+        self.refusal: str | None = None  # why the very first job could not be submitted
+        self.submitted = 0
+        self.last_ended: int | None = None
+        self.steady = STEADY_SECONDS
+        if site["walltime"]:
+            self.steady = min(self.steady, lifetime(site["walltime"])[0] / 2)
+
+    def run(self) -> None:
+        before, since, polled, touched = None, 0.0, 0.0, 0.0
+        while not self.stopping.is_set() and not all(slot.given_up for slot in self.slots):
+            for index, slot in enumerate(self.slots):
+                waiting = slot.job is None and not slot.given_up and time.monotonic() >= slot.due
+                if waiting and not self.stopping.is_set():
+                    self._submit(index, slot)
+                if self.refusal:
+                    return
+            now, absent = time.monotonic(), self._without_workers()
+            if (jobs := [slot.job for slot in absent]) != before:
+                before, since = jobs, now
+            if absent and now - polled >= min(1 + (now - since) / 5, LONGEST_POLL):
+                polled = now
+                with suppress(ClusterError):  # a busy controller is no news about our jobs
+                    self._poll(absent)
+            if now - touched > LONGEST_POLL:
+                touched = now
+                with suppress(OSError):
+                    self.record.save()  # tells other login nodes that we are alive
+            self.stopping.wait(TICK_SECONDS)
+
+    def stop(self) -> None:
+        self.stopping.set()
+        if self.is_alive():
+            self.join()
+
+    def hopeless(self) -> bool:
+        return not self.is_alive()
+
+    def summary(self) -> str:
+        states = [slot.state for slot in self.slots]
+        return ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
+
+    def explain(self) -> str:
+        """Job states, the end of the most telling log, and what to try."""
+        if self.refusal:
+            return (
+                f"{self.refusal}\n`shoalkit cluster script` prints the job script. "
+                "Where compute nodes may not submit, use `--cluster allocation` inside a job."
+            )
+        lines = [f"job {s.job}: {s.state}" if s.job else s.state for s in self.slots[:10]]
+        numbers = [self.last_ended, *(slot.number for slot in self.slots)]
+        logs = [self.record.log(number) for number in numbers if number]
+        if log := next((log for log in logs if log.exists() and log.stat().st_size), None):
+            with log.open(errors="replace") as text:
+                lines += [
+                    f"The end of {log}:",
+                    *(f"  {s.rstrip()}" for s in deque(text, LOG_LINES)),
+                ]
+        if any(slot.state.startswith(("PENDING", "Q", "H", "W")) for slot in self.slots):
+            lines.append(QUEUE_ADVICE)
+        elif any(slot.connected is None for slot in self.slots):
+            shared = Path(self.record.keys).parent
+            lines.append(NETWORK_ADVICE.format(address=self.address, shared=shared))
+        else:
+            lines.append("Workers ran but were lost; see --memory, --walltime and `replacements`.")
+        return "\n".join(lines)
+
+    def _without_workers(self) -> list[Slot]:
+        # A worker is called RUN-JOB or RUN-JOB-PROCESS.
+        prefix = f"{self.record.name}-"
+        present = {str(name).removeprefix(prefix).partition("-")[0] for name in self.workers()}
+        absent = []
+        for slot in self.slots:
+            if slot.job and str(slot.number) in present:
+                slot.state, slot.connected = "RUNNING", slot.connected or time.monotonic()
+            elif slot.job:
+                absent.append(slot)
+        return absent
+
+    def _submit(self, index: int, slot: Slot) -> None:
+        self.submitted += 1
+        slot.number, slot.attempts, slot.connected = self.submitted, slot.attempts + 1, None
+        script = self.record.log(slot.number).with_suffix(".sh")
+        try:
+            script.write_text(job_script(self.site, self.record, slot.number, self.address))
+            script.chmod(0o700)
+            slot.job, slot.state = self.system.submit(script, index), "submitted"
+        except (ClusterError, OSError) as error:
+            if self.submitted == 1:
+                self.refusal = str(error)
+            self._lost(slot, str(error))
+            return
+        self.record.jobs.append(slot.job)
+        with suppress(OSError):  # a full disk must not end the run
+            self.record.save()
+
+    def _poll(self, absent: list[Slot]) -> None:
+        states = self.system.states([slot.job for slot in absent if slot.job])
+        for slot in absent:
+            if slot.job in states:
+                slot.state = states[slot.job]
+                continue
+            self.last_ended = slot.number
+            slot.false_starts = 0 if slot.connected else slot.false_starts + 1
+            how = "ended" if slot.connected else "ended before a worker connected"
+            self._lost(slot, f"job {slot.job} {how}")
+
+    def _lost(self, slot: Slot, reason: str) -> None:
+        now = time.monotonic()
+        slot.losses = 0 if now - (slot.connected or now) >= self.steady else slot.losses + 1
+        slot.job, slot.due = None, now + back_off(slot.losses)
+        slot.given_up = (
+            slot.attempts > self.site["replacements"] or slot.false_starts >= FALSE_STARTS
+        )
+        slot.state = f"{reason}; no more replacements" if slot.given_up else reason

@@ -1,0 +1,96 @@
+import os
+import re
+import stat
+from http.client import HTTPConnection
+
+import dask
+import psutil
+import pytest
+from distributed import Client, LocalCluster, Security
+
+from shoalkit import ClusterError, InputError, open_cluster
+from shoalkit.cluster_configs import guard
+
+
+def status(port, path):
+    connection = HTTPConnection("127.0.0.1", port, timeout=30)
+    connection.request("GET", path)
+    return connection.getresponse().status
+
+
+def assert_private(client):
+    address, info = client.scheduler.address, client.scheduler_info(n_workers=-1)
+    stranger = Security.temporary()
+    # It trusts the cluster, so only the cluster's own check of its certificate can stop it.
+    stranger.tls_ca_file = client.security.tls_ca_file
+    for target, security in [(address, stranger), (address.replace("tls:", "tcp:"), None)]:
+        with pytest.raises(OSError):
+            Client(target, security=security, timeout=1, set_as_default=False)
+    for server in [info, *info["workers"].values()]:
+        for path in ("/health", "/metrics", "/status", "/info/main/logs.html", "/json/counts.json"):
+            assert status(server["services"]["dashboard"], path) == 404
+    assert all(worker.startswith("tls://") for worker in info["workers"])
+    for pid in [os.getpid(), *client.run(os.getpid).values()]:
+        sockets = psutil.Process(pid).net_connections()
+        assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_a_local_cluster_is_private(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    environment = dict(os.environ)
+    with open_cluster("local", threads=2, memory="2GB") as client:
+        assert_private(client)
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        assert [(w["nthreads"], w["memory_limit"]) for w in workers] == [(1, 10**9)] * 2
+        assert set(client.run(os.getenv, "OMP_NUM_THREADS").values()) == {"1"}
+    assert dict(os.environ) == environment
+
+
+def test_a_slurm_cluster_is_private(slurm, tmp_path):
+    odd = tmp_path / 'it\'s "100%j" #1'
+    site = slurm.site(**{"shared-temp-directory": str(odd)})
+    with open_cluster(site, log_dir=odd / "logs", scratch=odd / "scratch") as client:
+        assert_private(client)
+        [keys] = odd.glob("*.keys")
+        modes = [stat.S_IMODE(path.stat().st_mode) for path in (keys, *keys.iterdir())]
+        assert modes == [0o700, 0o600, 0o600]
+        assert (odd / "scratch").is_dir()
+    [log] = odd.glob("logs/*.log")
+    assert "Start worker" in log.read_text()
+
+
+def test_the_dashboard_is_on_loopback_and_announced(capsys):
+    with open_cluster("local", threads=1, dashboard=True):
+        told = capsys.readouterr().err
+        port = re.search(r"http://127\.0\.0\.1:(\d+)/status", told)[1]
+        assert status(port, "/status") == 200
+    assert f"ssh -N -L {port}:127.0.0.1:{port} " in told
+    assert "Other users" in told
+
+
+def test_attaching_leaves_the_cluster_running_and_bounds_the_wait():
+    options = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(1, processes=False, **options) as theirs:
+        address = theirs.scheduler_address
+        with open_cluster(address):
+            assert guard(dask.delayed(abs)(-2)) == (2,)
+        with (
+            pytest.raises(InputError, match="'queue' does not apply"),
+            open_cluster(address, queue="a"),
+        ):
+            pass
+        theirs.scale(0)
+        with open_cluster(address, wait="1s") as client:
+            client.retire_workers(list(client.nthreads()))
+            with pytest.raises(ClusterError, match="no worker has been running for 1 s"):
+                guard(dask.delayed(abs)(-3))
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}),
+        pytest.raises(ClusterError, match="cannot connect to the scheduler"),
+        open_cluster(address),
+    ):
+        pass
+
+
+def test_guard_needs_no_cluster():
+    assert guard(dask.delayed(abs)(-2), dask.delayed(abs)(1)) == (2, 1)
