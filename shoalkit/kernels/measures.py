@@ -4,12 +4,21 @@ import numpy as np
 from numpy import ndarray
 
 from shoalkit.kernels.jit import kernel
-from shoalkit.kernels.simd import WIDE, cast, fma, load, load_first, prefetch, splat, sqrt, store
-from shoalkit.kernels.tiles import distance
+from shoalkit.kernels.simd import (
+    WIDE,
+    cast,
+    fma,
+    load,
+    load_first,
+    prefetch,
+    splat,
+    sqrt,
+    store,
+    total,
+)
 
 STRETCH = 64  # rows that stay in the cache while their columns are summed, WIDE at a time
 SPAN = 2 * WIDE  # centres measured at once
-AHEAD = 2048  # bytes between a read and its prefetch
 
 
 @kernel
@@ -52,20 +61,30 @@ def tally(
 
     Unless `each` is empty, it takes every labelled row's squared distance.
     """
-    d = rows.shape[1]
-    for i in range(len(rows)):
-        for f in range(0, d, 64 // rows.itemsize):
-            prefetch(rows, i * d + f + AHEAD // rows.itemsize)
-        label = labels[i]
-        if label >= 0:
-            squared = distance(rows, i, centers, np.int64(label), frame)
-            weight, j = weights[i] if weights.size else 1.0, np.uint64(label)
-            totals[j, 0] += 1
-            totals[j, 1] += weight
-            totals[j, 2] += weight * squared
-            totals[j, 3] += weight * np.sqrt(squared)
-            if each.size:
-                each[i] = squared
+    (n, d), width = rows.shape, frame.shape[1]
+    partial = np.empty(STRETCH * WIDE, np.float64)
+    for start in range(0, n, STRETCH):
+        count = min(STRETCH, n - start)
+        for f in range(0, d, WIDE):
+            scale = load(frame, width + f, WIDE)
+            for at in range(count):
+                i = start + at
+                prefetch(rows, (i + STRETCH) * d + f)
+                center = load(centers, max(labels[np.uint64(i)], 0) * width + f, WIDE)
+                gap = (cast(load_first(rows, i * d + f, d - f, WIDE), np.float64) - center) * scale
+                squares = gap * gap + load(partial, at * WIDE, WIDE) if f else gap * gap
+                store(partial, at * WIDE, squares)
+        for at in range(count):
+            place = np.uint64(start + at)
+            if labels[place] >= 0:
+                squared = total(load(partial, at * WIDE, WIDE))
+                weight, j = weights[place] if weights.size else 1.0, np.uint64(labels[place])
+                totals[j, 0] += 1
+                totals[j, 1] += weight
+                totals[j, 2] += weight * squared
+                totals[j, 3] += weight * np.sqrt(squared)
+                if each.size:
+                    each[place] = squared
 
 
 @kernel

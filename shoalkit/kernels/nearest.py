@@ -13,8 +13,10 @@ from shoalkit.kernels.jit import helper, kernel
 from shoalkit.kernels.simd import (
     LANES,
     TILE,
+    bits,
     fma,
     load,
+    lookup,
     maximum,
     minimum,
     splat,
@@ -32,6 +34,11 @@ ROUNDOFF = 2.0**-24
 FAR_CENTER, FAR_ROW = 1e36, 1e30
 # Taking out a row this far out, or this heavy, could leave rounding error in the rest's sum.
 HUGE_NORM, HUGE_WEIGHT = 1e18, 1e9
+
+SCAN = max(LANES, 8)
+# For each byte, where its set bits are and how many: a list of rows without a branch.
+_BITS = np.arange(256)[:, None] >> np.arange(8) & 1
+SET_BITS, BIT_COUNT = np.argsort(-_BITS, kind="stable").astype(np.int32), _BITS.sum(axis=1)
 
 
 @kernel
@@ -59,7 +66,7 @@ def lloyd(
     space = space[(64 - np.int64(space.ctypes.data) % 64) // 4 :]
     found, square, tile = space, space[3 * TILE :], space[3 * TILE + LANES * LANES :]
     packed = np.empty((k + 3) // 4 * 4 * (d + 1), np.float32)
-    drift = np.empty(k + 1, np.float32)
+    drift = np.empty(max(k + 1, SCAN), np.float32)
     picks = np.empty(BATCH + 3 * TILE, np.int32)
     before = np.empty((k, width), np.float64)
     near_frame = np.empty((2, width), rows.dtype)
@@ -87,9 +94,11 @@ def lloyd(
                     label, margin = np.int64(found[lane]), found[np.uint64(TILE + lane)]
                     if not margin > 0:
                         label, margin = _rank_exactly(rows, i, centers, frame)
-                    old = labels[np.uint64(i)]
-                    labels[np.uint64(i)], slack[np.uint64(i)] = label, margin
-                    if label != old and sums.size:
+                    old, slack[np.uint64(i)] = labels[np.uint64(i)], margin
+                    if label == old:
+                        continue
+                    labels[np.uint64(i)] = label
+                    if sums.size:
                         weight = weights[np.uint64(i)] if weights.size else 1.0
                         if label >= 0:
                             add_row(sums, label, rows, i, weight)
@@ -159,8 +168,20 @@ def _unsettled(
     labels: ndarray, slack: ndarray, drift: ndarray, start: int, stop: int, picks: ndarray, n: int
 ) -> int:
     """Use up slack, and add the rows left without any to the `n` picks."""
-    for i in range(np.uint64(start), np.uint64(stop)):
-        left = slack[i] * np.float32(1 - 4 * ROUNDOFF) - drift[np.uint64(labels[i] + 1)]
+    kept, few = np.float32(1 - 4 * ROUNDOFF), load(drift, 0, SCAN)
+    whole = stop - (stop - start) % SCAN
+    for at in range(start, whole, SCAN):
+        clusters = load(labels, at, SCAN) + 1
+        lost = lookup(few, clusters) if len(drift) == SCAN else lookup(drift, clusters)
+        lefts = load(slack, at, SCAN) * kept - lost
+        store(slack, at, lefts)
+        unsettled = ~bits(lefts > 0)
+        for eight in range(0, SCAN, 8):
+            pattern = np.uint64(unsettled >> eight & 255)
+            store(picks, n, load(SET_BITS, np.int64(pattern) * 8, 8) + (at + eight))
+            n += BIT_COUNT[pattern]
+    for i in range(np.uint64(whole), np.uint64(stop)):
+        left = slack[i] * kept - drift[np.uint64(labels[i] + 1)]
         slack[i] = left
         picks[np.uint64(n)] = i
         n += not left > 0
@@ -181,14 +202,14 @@ def _rank(tile: ndarray, packed: ndarray, k: int, d: int, reach: float, found: n
             at += 4
             x = load(tile, f * TILE, TILE)
             a, b = fma(x, packed[np.uint64(at)], a), fma(x, packed[np.uint64(at + 1)], b)
-            c, e = fma(x, packed[np.uint64(at + 2)], c), fma(x, packed[np.uint64(at + 3)], e)
+            if j == 0:
+                norm = fma(x, x, norm)
+            if k > 2:
+                c, e = fma(x, packed[np.uint64(at + 2)], c), fma(x, packed[np.uint64(at + 3)], e)
         for score, index in ((a, j), (b, j + 1), (c, j + 2), (e, j + 3)):
             second = minimum(second, maximum(best, score))
             label = where(score < best, index, label)
             best = minimum(score, best)
-    for f in range(d):
-        x = load(tile, f * TILE, TILE)
-        norm = fma(x, x, norm)
 
     # A score |c|^2 - 2xc is off by at most growth * |c| (|c| + 2|x|), and a centre that could be
     # among the best two is no longer than the row plus the distance between them.

@@ -99,7 +99,11 @@ def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) ->
         return emit(builder, args[0], _spread(context, builder, args[1], right, left))
 
 
-_define(operator.add, ir.IRBuilder.fadd)
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.add(a, b) if isinstance(a.type.element, ir.IntType) else builder.fadd(a, b)
+
+
+_define(operator.add, _add)
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
@@ -166,28 +170,26 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
-def transpose(_: Any, square: Any, target: Any, at: Any, stride: Any) -> Any:
-    """Write the columns of a LANES x LANES array to `target`, `stride` values apart."""
+def transpose(_: Any, lines: Any, target: Any, at: Any, stride: Any) -> Any:
+    """Write the columns of a LANES x LANES square to `target`, `stride` values apart."""
 
     def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        lines = [
-            builder.load(_address(context, builder, square, args[0], _I32(i), LANES), align=1)
-            for i in range(0, LANES * LANES, LANES)
-        ]
+        square = _address(context, builder, lines, args[0], _I32(0), LANES)
+        rows = [builder.load(builder.gep(square, [_I32(i)]), align=1) for i in range(LANES)]
         # Swap the off-diagonal corners of ever larger sub-squares.
         for size in (1 << bit for bit in range(LANES.bit_length() - 1)):
-            upper = _numbers([i + LANES - size if i & size else i for i in range(LANES)])
-            lower = _numbers([i + LANES if i & size else i + size for i in range(LANES)])
+            top = _numbers([i + LANES - size if i & size else i for i in range(LANES)])
+            bottom = _numbers([i + LANES if i & size else i + size for i in range(LANES)])
             for i in (i for i in range(LANES) if not i & size):
-                pair = lines[i], lines[i + size]
-                lines[i] = builder.shuffle_vector(*pair, upper)
-                lines[i + size] = builder.shuffle_vector(*pair, lower)
+                pair = rows[i], rows[i + size]
+                rows[i] = builder.shuffle_vector(*pair, top)
+                rows[i + size] = builder.shuffle_vector(*pair, bottom)
         place = args[2]
-        for line in lines:
-            builder.store(line, _address(context, builder, target, args[1], place, LANES), align=1)
+        for row in rows:
+            builder.store(row, _address(context, builder, target, args[1], place, LANES), align=1)
             place = builder.add(place, args[3])
 
-    return types.void(square, target, types.intp, types.intp), lower
+    return types.void(lines, target, types.intp, types.intp), lower
 
 
 @intrinsic
@@ -245,3 +247,33 @@ def total(_: Any, vector: Any) -> Any:
         return builder.extract_element(value, _I32(0))
 
     return vector.dtype(vector), lower
+
+
+@intrinsic
+def bits(_: Any, mask: Any) -> Any:
+    """A mask as an integer, with the first lane lowest."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.count)), ir.IntType(64))
+
+    return types.int64(mask), lower
+
+
+@intrinsic
+def lookup(_: Any, table: Any, indices: Any) -> Any:
+    """`table[indices]`, from an array or, with a single shuffle on most CPUs, from a vector."""
+    result = Vector(table.dtype, indices.count)
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        values = ir.Constant(context.get_value_type(result), ir.Undefined)
+        for lane in map(_I32, range(result.count)):
+            index = builder.extract_element(args[1], lane)
+            if isinstance(table, Vector):
+                value = builder.extract_element(args[0], index)
+            else:
+                data = context.make_array(table)(context, builder, args[0]).data
+                value = builder.load(builder.gep(data, [index]))
+            values = builder.insert_element(values, value, lane)
+        return values
+
+    return result(table, indices), lower

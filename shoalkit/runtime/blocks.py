@@ -12,7 +12,7 @@ import numpy as np
 from shoalkit.errors import ClusterError, InputError
 
 BLOCK_VALUES = 2**22
-MIN_BLOCK_VALUES = 2**20  # less work than this would not repay a block's overhead
+MIN_BLOCK_VALUES = 2**21  # less work than this would not repay a block's overhead
 NO_WEIGHTS = np.empty(0)
 NO_WEIGHTS.flags.writeable = False
 

@@ -1,35 +1,58 @@
 """Running one function on several threads at once."""
 
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
 class Crew:
-    """The calling thread and `size - 1` others, which start when first needed."""
+    """The calling thread and `size - 1` others, which start when first needed.
+
+    A pass over small data takes about as long as an executor's futures do, hence bare queues.
+    """
 
     def __init__(self, size: int) -> None:
-        self.size = size
-        self._pool = ThreadPoolExecutor(max(size - 1, 1), thread_name_prefix="shoalkit")
+        self.size, self._started = size, 0
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
 
     def together(self, drain: Callable[[], T], stop: Callable[[], None], count: int) -> list[T]:
         """Call `drain` on up to `count` threads. A failure, or Ctrl-C, calls `stop` first."""
+        answers: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
 
-        def guarded() -> T:
+        def call() -> None:
             try:
-                return drain()
-            except BaseException:
+                answers.put((drain(), None))
+            except BaseException as error:
                 stop()
-                raise
+                answers.put((None, error))
 
-        others = [self._pool.submit(guarded) for _ in range(min(self.size, count) - 1)]
-        try:
-            return [guarded(), *(other.result() for other in others if not other.cancel())]
-        except BaseException:
-            wait(others)
-            raise
+        count = max(1, min(self.size, count))
+        while self._started < count - 1:
+            threading.Thread(
+                target=_serve, args=[self._calls], name="shoalkit", daemon=True
+            ).start()
+            self._started += 1
+        for _ in range(count - 1):
+            self._calls.put(call)
+        call()
+        outcomes = [answers.get() for _ in range(count)]
+        for _, error in outcomes:
+            if error:
+                raise error
+        return [value for value, _ in outcomes]
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False)
+        for _ in range(self._started):
+            self._calls.put(None)
+        self._started = 0
+
+    __del__ = close
+
+
+def _serve(calls: SimpleQueue[Callable[[], None] | None]) -> None:
+    while call := calls.get():
+        call()
+        del call  # it holds the pass's data
