@@ -10,6 +10,10 @@ _HOMES = {
     "ClusterError": "errors",
     "InputError": "errors",
     "KMeans": "clustering.kmeans",
+    "Swarm": "clustering.moves",
+    "load": "workflows.predict",
+    "open_data": "io.data",
+    "SeriesClusterer": "clustering.series.clusterer",
     "open_cluster": "cluster_configs",
     "schedule": "runtime.placement",
 }

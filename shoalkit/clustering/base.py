@@ -18,7 +18,7 @@ from shoalkit.clustering.estimator import Clusterer
 from shoalkit.clustering.frame import Frame
 from shoalkit.clustering.inputs import Data, as_data
 from shoalkit.clustering.job import Job
-from shoalkit.clustering.lloyd import measure
+from shoalkit.clustering.lloyd import measure, sum_of_squares
 from shoalkit.clustering.survey import survey
 from shoalkit.errors import InputError
 from shoalkit.progress import show_progress, stage
@@ -128,8 +128,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         data = self._like_fitted(X)
         with self._open(data, sample_weight) as runtime:
             survey(runtime, data.layout, self.missing, self.seed_)
-            totals = measure(runtime, self._frame(), self.cluster_centers_).totals
-        return -float(totals[:, SQUARES].sum())
+            return -sum_of_squares(runtime, self._frame(), self.cluster_centers_)
 
     @property
     def scores_(self) -> dict[str, float | None]:

@@ -1,6 +1,7 @@
 """One fit in progress: its data, its metric, and the stages that lead up to all the rows."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,15 +13,17 @@ from shoalkit.clustering.partition import Partition
 from shoalkit.clustering.sample import Sample, coreset, every_row
 from shoalkit.clustering.streams import stream
 from shoalkit.clustering.survey import Survey
-from shoalkit.progress import stage
+from shoalkit.progress import Report, stage
 from shoalkit.runtime.base import Runtime
 
 SEARCH_ROWS, SEARCH_ROWS_PER_CLUSTER = 16_000, 100
 WHOLE_VALUES = 300_000  # inputs up to this size are searched whole
 REFINE_SHARE, REFINE_VALUES = 1 / 16, 2**24  # the most that the larger sample holds
 ROUGH_CENTERS = 128
+HEAT_STEPS = 5  # that each leader gets before they are compared
 
 Step = Callable[[Runtime, Frame, np.ndarray], np.ndarray]
+Cost = Callable[[Runtime, Frame, np.ndarray], float]
 
 
 @dataclass
@@ -67,29 +70,57 @@ class Job:
                 smaller = coreset(runtime, larger.frame, rough, small / len(larger), self.seed)
             return Samples(smaller, larger, whole=False)
 
-    def converge(
+    def refine(
+        self, samples: Samples, leaders: list[np.ndarray], step: Step, cost: Cost
+    ) -> np.ndarray:
+        """The best of a search's leaders on more rows, in the input's units."""
+        if samples.whole:
+            return self.frame.leave(leaders[0])
+        with ExitStack() as stack:
+            stack.enter_context(stage("Refining"))
+            runtime, frame = self.runtime, self.frame
+            if samples.large:
+                runtime = stack.enter_context(samples.large.runtime(self.n_jobs))
+                frame = samples.large.frame
+
+            def advanced(centers: np.ndarray, steps: int) -> np.ndarray:
+                return self._iterate(step, runtime, frame, centers, steps, Checkpoint())[0]
+
+            leaders = [frame.leave(centers) for centers in leaders]
+            if len(leaders) > 1:  # the small sample is too noisy to rank close rivals
+                leaders = [advanced(centers, HEAT_STEPS) for centers in leaders]
+                leaders.sort(key=partial(cost, runtime, frame))
+            if not samples.large:
+                return leaders[0]
+            return self.frame.leave(advanced(leaders[0], self.max_iter))
+
+    def converge(self, step: Step, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Step on all rows until the centres' squared shift is at most `tol` times the variance.
+
+        Gives the centres, and each step's shift as a share of the variance.
+        """
+        with stage("Passes over all rows") as report:
+            place = self.runtime, self.frame
+            return self._iterate(step, *place, centers, self.max_iter, self.checkpoint, report)
+
+    def _iterate(
         self,
         step: Step,
+        runtime: Runtime,
+        frame: Frame,
         centers: np.ndarray,
-        sample: Runtime | None = None,
-        max_iter: int | None = None,
+        most: int,
+        checkpoint: Checkpoint,
+        report: Report | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Step until the centres' squared shift is at most `tol` times the variance.
-
-        This runs on all rows, with a checkpoint, unless given a sample's runtime (and centres in
-        the frame). Gives the centres and each step's shift as a share of the variance.
-        """
-        runtime, frame, checkpoint = self.runtime, self.frame, self.checkpoint
-        if sample:
-            runtime, frame, checkpoint = sample, Frame.plain(runtime.n_columns), Checkpoint()
         shifts: list[float] = []
         if saved := checkpoint.get("passes"):
             centers, shifts = saved["centers"], saved["shifts"].tolist()
-        variance, max_iter = self.variance or 1.0, min(self.max_iter, max_iter or self.max_iter)
-        with stage("Passes over all rows") as report:
-            while len(shifts) < max_iter and not (shifts and shifts[-1] <= self.tol):
-                before, centers = centers, step(runtime, frame, centers)
-                shifts.append(float(np.square((centers - before) * frame.scale).sum()) / variance)
+        variance = self.variance or 1.0
+        while len(shifts) < most and not (shifts and shifts[-1] <= self.tol):
+            before, centers = centers, step(runtime, frame, centers)
+            shifts.append(float(np.square((centers - before) * frame.scale).sum()) / variance)
+            checkpoint.put("passes", centers=centers, shifts=shifts)
+            if report:
                 report(len(shifts), f"pass {len(shifts)}, shift {shifts[-1]:.1e}")
-                checkpoint.put("passes", centers=centers, shifts=shifts)
         return centers, np.array(shifts)

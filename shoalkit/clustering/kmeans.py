@@ -6,10 +6,13 @@ import numpy as np
 
 from shoalkit.clustering.base import CenterClusterer
 from shoalkit.clustering.job import Job
-from shoalkit.clustering.lloyd import lloyd_step
+from shoalkit.clustering.lloyd import lloyd_step, sum_of_squares
+from shoalkit.clustering.moves import Swarm
 from shoalkit.clustering.streams import stream
-from shoalkit.clustering.swarm import Swarm
-from shoalkit.progress import stage
+from shoalkit.clustering.swarm import swarm_search
+from shoalkit.runtime.tasks import Tasks
+
+FINALISTS = 3
 
 
 class KMeans(CenterClusterer):
@@ -97,17 +100,22 @@ class KMeans(CenterClusterer):
 
     def _find_centers(self, job: Job, start: np.ndarray | None) -> np.ndarray:
         if start is None:
-            k = self._k_bounds()[0]
-            samples = job.samples(k)
-            draw = samples.small.random_rows if self.init == "random" else samples.small.plus_plus
-            start = draw(k, stream(job.seed, "start"))
-            with stage("Refining on a sample"):
-                for sample in filter(
-                    None, (None if samples.whole else samples.small, samples.large)
-                ):
-                    with sample.runtime(job.n_jobs) as runtime:
-                        start = job.converge(lloyd_step, start, runtime)[0]
-            start = job.frame.leave(start)
+            start = self._seeded(job)
+        self.seed_centers_ = start
         centers, self.shifts_ = job.converge(lloyd_step, start)
         self.n_iter_ = len(self.shifts_)
         return centers
+
+    def _seeded(self, job: Job) -> np.ndarray:
+        k = self._k_bounds()[0]
+        samples = job.samples(k)
+        if self.init in ("k-means++", "random"):
+            draw = samples.small.random_rows if self.init == "random" else samples.small.plus_plus
+            leaders = [draw(k, stream(job.seed, "start"))]
+        else:
+            settings = Swarm() if self.init == "swarm" else self.init
+            with Tasks(samples.small, job.n_jobs) as tasks:
+                swarm = swarm_search(tasks, k, settings, self.effort, job.seed, job.checkpoint)
+            leaders = swarm.leaders(FINALISTS)
+            self.search_history_ = swarm.history / job.frame.unit**2
+        return job.refine(samples, leaders, lloyd_step, sum_of_squares)

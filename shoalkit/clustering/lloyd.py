@@ -7,7 +7,7 @@ from operator import add
 
 import numpy as np
 
-from shoalkit.clustering.assignment import Assignment
+from shoalkit.clustering.assignment import SQUARES, Assignment
 from shoalkit.clustering.frame import Frame
 from shoalkit.kernels import sums
 from shoalkit.kernels.sums import COUNT, WEIGHT
@@ -41,6 +41,10 @@ def measure(runtime: Runtime, frame: Frame, centers: np.ndarray, labels: bool = 
     work = partial(_measure_block, frame, padded(centers), out)
     totals = runtime.reduce("measure", work, sums.merge).sum(axis=0)
     return Measured(totals / [1, 1, frame.unit**2, frame.unit], out)
+
+
+def sum_of_squares(runtime: Runtime, frame: Frame, centers: np.ndarray) -> float:
+    return float(measure(runtime, frame, centers).totals[:, SQUARES].sum())
 
 
 def _assignment(frame: Frame, centers: np.ndarray, block: Block, keep_sums: bool) -> Assignment:

@@ -13,11 +13,14 @@ from shoalkit.errors import InputError
 RUN_SETTINGS = ("checkpoint", "n_jobs", "memory_limit", "verbose")
 
 
-def check_number(name: str, value: Any, low: float, *, whole: bool = False) -> None:
-    kind = Integral if whole else Real
-    if isinstance(value, bool) or not isinstance(value, kind) or not low <= float(value) < np.inf:
+def check_number(
+    name: str, value: Any, low: float, *, high: float = np.inf, whole: bool = False
+) -> None:
+    typed = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (typed and low <= value <= high and value < np.inf):
         noun = "a whole number" if whole else "a number"
-        raise InputError(f"{name} must be {noun} of at least {low}, not {value!r}")
+        span = f"from {low} to {high}" if high < np.inf else f"of at least {low}"
+        raise InputError(f"{name} must be {noun} {span}, not {value!r}")
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:

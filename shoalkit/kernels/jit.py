@@ -10,7 +10,6 @@ from typing import Any
 
 import llvmlite.binding
 import numba
-import numpy as np
 
 # numba's own settings win, so that code for a narrower CPU can be built and tested anywhere.
 CPU_NAME: str = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
@@ -32,17 +31,19 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     types, CPU and kernel sources gets a cache entry under its own name: writers that race then
     write the same thing, and an edited helper is never missed.
     """
-    by_layout: dict[tuple[Any, ...], Callable[..., Any]] = {}
+    latest: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     @wraps(function)
     def call(*args: Any) -> Any:
-        layout = tuple(
-            [(a.dtype, a.ndim, a.flags.num) if type(a) is np.ndarray else type(a) for a in args]
-        )
-        if layout not in by_layout:
+        # A cheap guess at the types, which numba checks: working them out costs more than a
+        # small kernel does.
+        guess = (getattr(args[0], "dtype", None), *map(type, args))
+        try:
+            return latest[guess](*args)
+        except (KeyError, TypeError):
             with _lock:
-                by_layout[layout] = _compile(function, tuple(map(numba.typeof, args)))
-        return by_layout[layout](*args)
+                compiled = latest[guess] = _compile(function, tuple(map(numba.typeof, args)))
+        return compiled(*args)
 
     return call
 
