@@ -1,0 +1,1 @@
+"""Files in, labelled arrays out; and the stores that hold data and results."""

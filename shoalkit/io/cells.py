@@ -1,0 +1,148 @@
+"""What the cells of a table mean: numbers, words, dates or nothing."""
+
+import re
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shoalkit.errors import InputError
+
+MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
+
+# Wider than what is converted: "12%" makes its column numeric, and is then refused by name
+# where it would otherwise take the whole column out as text.
+NUMBER = (
+    r"(?i)[-+−]?[$€£]?(?:(?:\d{1,3}(?:[,.' ]\d{3})+|\d+)(?:[.,]\d*)?|[.,]\d+|inf|infinity)"  # noqa: RUF001
+    r"(?:[ed][-+]?\d+)?(?: ?[%€])?"
+)
+PLAIN_NUMBER = r"(?i)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
+DATE = r"(?:\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})(?:[ T]\d.*)?"
+BOOLEAN = r"(?i)true|false|yes|no"
+
+
+def matches(words: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(words, f"^(?:{pattern})$")
+
+
+def numeric_marks(na: Sequence[str] | None) -> list[float]:
+    """The marks for missing values that are numbers: -999 also stands for -999.0."""
+    return [float(mark) for mark in na or () if re.fullmatch(PLAIN_NUMBER, mark)]
+
+
+class BadCell(InputError):
+    """A cell that cannot be used. Finding its line is slow, so that waits until it is shown."""
+
+    def __init__(self, batch: "Batch", name: str, row: int, problem: str) -> None:
+        self.batch, self.name, self.row, self.problem = batch, name, int(row), problem
+
+    def __str__(self) -> str:
+        value = str(self.batch.columns[self.name][self.row].as_py())[:60]
+        return f"{self.batch.locate(self.row)}: {value!r} in column {self.name!r} {self.problem}"
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return InputError, (str(self),)
+
+
+@dataclass
+class Batch:
+    """Some rows of a table. A column is still text unless its reader knew better."""
+
+    columns: dict[str, pa.Array]
+    rows: int
+    locate: Callable[[int], str]  # where a row stands in its file, for messages
+    na: Sequence[str] = ()
+    decimal: str | None = None
+
+    def text(self, name: str) -> pa.Array:
+        """The cells as they are written, without the spaces around them."""
+        try:
+            return pc.utf8_trim_whitespace(self.columns[name].cast(pa.string()))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise BadCell(self, name, 0, "is neither a number nor text") from None
+
+    def words(self, name: str) -> pa.Array:
+        """The text in one Unicode form, and null where a value is missing."""
+        text = self.text(name)
+        missing = pc.is_in(text, pa.array([*MISSING, *self.na]))
+        return pc.if_else(missing, None, pc.utf8_normalize(text, "NFC"))
+
+    def numbers(self, name: str) -> np.ndarray:
+        """The cells as float64, and NaN where a value is missing."""
+        column = self.columns[name]
+        if not (_is_number(column.type) or pa.types.is_boolean(column.type)):
+            column = self._parse(name)
+        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        if marks := numeric_marks(self.na):
+            values = np.where(np.isin(values, marks), np.nan, values)
+        return values
+
+    def _parse(self, name: str) -> pa.Array:
+        words = self.words(name)
+        if self.decimal:
+            group = "," if self.decimal == "." else "."
+            grouped = matches(
+                words, rf"[-+]?[1-9]\d?\d?(?:\{group}\d{{3}})+(?:\{self.decimal}\d*)?"
+            )
+            words = pc.if_else(grouped, pc.replace_substring(words, group, ""), words)
+        if self.decimal == ",":  # a point that is left over is no decimal mark, and must fail
+            words = pc.replace_substring(pc.replace_substring(words, ".", "?"), ",", ".")
+        words = pc.replace_substring_regex(
+            words, r"^([-+]?[\d.]+)[dD]([-+]\d+)$", r"\1e\2"
+        )  # Fortran
+        try:
+            return words.cast(pa.float64())
+        except pa.ArrowInvalid:
+            plain = matches(words, PLAIN_NUMBER)
+            problem = (
+                "is not a number; correct it, pass --na if it marks a missing value, "
+                "or --drop the column"
+            )
+            raise BadCell(self, name, pc.index(plain, False).as_py(), problem) from None
+
+    def kind(self, name: str, most: int = 5000) -> str:
+        """What most cells hold: number, boolean, date, text, nested or empty."""
+        column = self.columns[name]
+        if column.null_count == len(column):
+            return "empty"
+        if _is_number(column.type):
+            return "number"
+        if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+            return "nested"
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            return "date"
+        words = self.words(name).drop_null()[:most]
+        if not len(words):
+            return "empty"
+
+        def share(values: pa.Array, pattern: str) -> float:
+            return pc.mean(matches(values, pattern)).as_py()
+
+        # Distinct values count too: many numbers among one repeated word are still numbers.
+        if share(words, NUMBER) >= 0.5 or share(words.unique(), NUMBER) > 0.5:
+            return "number"
+        if share(words, BOOLEAN) == 1:
+            return "boolean"
+        return "date" if share(words, DATE) >= 0.5 else "text"
+
+
+def _is_number(type: pa.DataType) -> bool:
+    return pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_decimal(type)
+
+
+Batches = Generator[Callable[[], Batch], None, None]
+
+
+class Table(Protocol):
+    """One file's rows, in batches that can be parsed on any thread."""
+
+    names: list[str]  # a caller may replace these before reading
+    named: bool  # False where the names are only positions
+    index: list[str]  # row labels that pandas or R saved with the table
+    notes: list[str]  # what was passed over, for the summary
+
+    def batches(self, wanted: Sequence[str], text: Sequence[str], shrink: int) -> Batches:
+        """The `wanted` columns, those in `text` as written; `shrink` divides a batch's size."""

@@ -1,0 +1,93 @@
+"""The one way in for every command and for `open_data`."""
+
+import os
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from shoalkit.errors import InputError
+from shoalkit.io.arrays import open_arrays
+from shoalkit.io.files import Paths, Scratch, find_sources
+from shoalkit.io.lazy import Variables, reading
+from shoalkit.io.options import ReadOptions
+from shoalkit.io.tables import TableReader
+from shoalkit.io.workspace import temporary_folder
+from shoalkit.resources import thread_count
+
+TABLE_COPY = "table.zarr"  # in the scratch folder
+
+
+def open_data(
+    path: Paths,
+    *,
+    like: str | os.PathLike[str] | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    n_jobs: int | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Open tables, arrays or grids as `features(sample, feature)`.
+
+    Parameters
+    ----------
+    path
+        One or several files, globs, folders or fsspec URLs; "-" is standard input.
+    like
+        A result whose columns and encoding to use, in order to predict with it.
+    scratch
+        Where the copy of a large table is kept until this process ends; by default the
+        temporary folder. The workers of a Dask cluster must be able to see it.
+    n_jobs
+        Threads that parse a table.
+    **options
+        The commands' input options: `label`, `id`, `weight`, `columns`, `drop`, `var`,
+        `feature_dim`, `encode` and the rest of `shoalkit.io.options.ReadOptions`.
+
+    Returns
+    -------
+    A Dataset with `features`, and `label`, `id` and `weight` where they are named. A grid keeps
+    its dimensions and coordinates in place of "sample". Large data is lazy. `attrs["columns"]`
+    says which columns were used, and why the others were not.
+    """
+    fitted = None if like is None else open_result(like).attrs
+    try:
+        return read(
+            path, ReadOptions(**options), cache(partial(temporary_folder, scratch)), n_jobs, fitted
+        )
+    except OSError as error:
+        raise InputError(f"cannot write a scratch copy of the table: {error}") from None
+
+
+def read(
+    paths: Paths,
+    options: ReadOptions,
+    scratch: Scratch,
+    threads: int | None = None,
+    fitted: dict[str, Any] | None = None,
+) -> xr.Dataset:
+    """`open_data` for a caller that has its own scratch folder."""
+    sources = find_sources(paths, scratch)
+    if sources[0].format not in ("text", "parquet"):
+        return open_arrays(sources, options, fitted, scratch)
+    if options.var or options.feature_dim:
+        raise InputError("--var and --feature-dim are for arrays; a table has --columns")
+    reader = TableReader(sources, options, thread_count(threads), fitted)
+    table = reader.read(lambda: scratch() / TABLE_COPY)
+    if isinstance(table, Path):
+        copy = open_arrays(find_sources(table, scratch), ReadOptions(), None, scratch)
+        return copy.assign_attrs(source=[source.name for source in sources])
+    return table
+
+
+def open_result(path: str | os.PathLike[str]) -> xr.Dataset:
+    """A stored result: the model in memory, and what it has for each row left on the disk."""
+    source = find_sources(path, temporary_folder)[0]
+    file = Variables(source, temporary_folder) if source.format == "zarr" else None
+    if file is None or file.described.attrs.get("shoalkit_kind") != "result":
+        raise InputError(f"{path} is not a shoalkit result")
+    result, rows = file.described.copy(), set(file.described["labels"].dims)
+    for name, array in file.described.items():
+        with reading(f"{path}: {name}"):
+            result[name] = file.lazy(name) if rows & set(array.dims) else array.compute()
+    return result

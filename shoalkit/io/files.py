@@ -1,0 +1,162 @@
+"""Finding the files that a user names, and opening them through their compression."""
+
+import glob
+import lzma
+import os
+import shutil
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+from uuid import uuid4
+
+import fsspec
+from dask.utils import natural_sort_key
+from fsspec.compression import compr
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import infer_compression
+
+from shoalkit.errors import InputError
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Scratch = Callable[[], Path]  # gives a folder for temporary files, which it makes on first use
+
+FORMATS = {
+    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
+    **dict.fromkeys((".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5"), "netcdf"),
+    ".npy": "npy",
+}
+ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+
+
+@dataclass
+class Source:
+    """One input file or store. `name` is what messages call it."""
+
+    name: str
+    fs: Any
+    path: str
+    format: str
+
+    @property
+    def local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The bytes inside any compression. Failing to read them is reported as bad input."""
+        try:
+            with ExitStack() as stack:
+                # Block size 0 streams over HTTP, where not every server can send a range.
+                streamed = "http" in self.fs.protocol and self.format == "text"
+                streamed &= not self.path.lower().endswith(".zip")
+                file = self.fs.open(self.path, "rb", block_size=0 if streamed else None)
+                stream, name = stack.enter_context(file), self.path.partition("?")[0]
+                if name.lower().endswith(".zip"):
+                    archive = stack.enter_context(zipfile.ZipFile(stream))
+                    name = self._only_table(archive.namelist())
+                    stream = stack.enter_context(archive.open(name))
+                if compression := infer_compression(name):
+                    stream = stack.enter_context(compr[compression](stream, mode="rb"))
+                yield stream
+        except EOFError:
+            raise InputError(f"{self.name} is cut short: its compressed data ends early") from None
+        except _unreadable() as error:
+            raise InputError(f"{self.name} cannot be read: {error}") from None
+
+    def _only_table(self, members: list[str]) -> str:
+        found = [name for name in members if not name.endswith("/") and not _hidden(name)]
+        notes = ("readme", "license", "licence")
+        found = [name for name in found if not Path(name).name.lower().startswith(notes)]
+        if len(found) != 1:
+            raise InputError(
+                f"{self.name} must hold one table, but holds {listed(found) or 'none'}; "
+                f"pick one as 'zip://NAME::{self.name}'"
+            )
+        return found[0]
+
+
+def _unreadable() -> tuple[Any, ...]:
+    """What file systems and decompressors raise for bad bytes. They share no base class."""
+    from isal.isal_zlib import error
+
+    if sys.version_info >= (3, 14):
+        from compression.zstd import ZstdError
+    else:
+        from backports.zstd import ZstdError
+    return OSError, zlib.error, error, ZstdError, lzma.LZMAError, zipfile.BadZipFile
+
+
+def listed(names: Sequence[Any], most: int = 8) -> str:
+    """Names for a message, quoted so that control characters cannot act on a terminal."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(str(name)[:60]) for name in names[:most]) + more
+
+
+def as_names(paths: Paths) -> list[str]:
+    items = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [os.fspath(item) for item in items]
+
+
+def find_sources(paths: Paths, scratch: Scratch) -> list[Source]:
+    """The files behind paths, globs, folders, URLs and "-", all of one format."""
+    sources = [source for name in as_names(paths) for source in _expand(name, scratch)]
+    if not sources:
+        raise InputError("no input was given")
+    for source in sources:
+        if source.format != sources[0].format:
+            raise InputError(f"{sources[0].name} and {source.name} are not of the same format")
+    return sources
+
+
+def locate(name: str) -> tuple[Any, str]:
+    """The file system and the absolute path behind a path or URL."""
+    try:
+        return fsspec.url_to_fs(name) if "://" in name else fsspec.url_to_fs(Path(name))
+    except (ImportError, ValueError, OSError) as error:
+        raise InputError(f"{name} cannot be opened: {error}") from None
+
+
+def _expand(name: str, scratch: Scratch) -> list[Source]:
+    if name == "-" or Path(name).is_fifo():
+        # A table may have to be read twice, which a pipe does not allow.
+        copy = scratch() / f"{uuid4().hex}{''.join(Path(name).suffixes)}"
+        with ExitStack() as stack, copy.open("wb") as target:
+            pipe = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
+            shutil.copyfileobj(pipe, target)
+        title = "standard input" if name == "-" else name
+        return [Source(title, LocalFileSystem(), str(copy), "text")]
+    fs, path = locate(name)
+    if _is_zarr(fs, path):
+        return [Source(name, fs, path, "zarr")]
+    if fs.isfile(path):
+        return [Source(name, fs, path, _format(path))]
+    if fs.isdir(path):
+        found = [file for file in fs.find(path) if not _hidden(file.removeprefix(path))]
+    else:
+        found = fs.glob(path) if glob.has_magic(name) else []
+    if not found:
+        raise InputError(f"{name} {'holds no files' if fs.exists(path) else 'does not exist'}")
+    found.sort(key=natural_sort_key)
+    return [
+        Source(file, fs, file, "zarr" if _is_zarr(fs, file) else _format(file)) for file in found
+    ]
+
+
+def _is_zarr(fs: Any, path: str) -> bool:
+    if "?" in path or PurePosixPath(path).suffix.lower() in FORMATS:
+        return False
+    return any(fs.exists(f"{path.rstrip('/')}/{mark}") for mark in ZARR_MARKS)
+
+
+def _format(path: str) -> str:
+    return FORMATS.get(PurePosixPath(path.partition("?")[0]).suffix.lower(), "text")
+
+
+def _hidden(path: str) -> bool:
+    """Whether a file is a tool's bookkeeping, such as _SUCCESS or __MACOSX/..."""
+    return any(part.startswith((".", "_")) for part in PurePosixPath(path).parts)
