@@ -1,6 +1,12 @@
 """Generated data in the shape of HIGGS, for the demo and the benchmarks."""
 
+from typing import Any
+
 import numpy as np
+
+from shoalkit.io.options import PRESETS, ReadOptions
+from shoalkit.workflows.cluster import ClusterOptions
+from shoalkit.workflows.options import ResultOutput
 
 GROUPS = 24
 STEP = 16_384  # rows drawn at a time, so that temporaries stay in the cache
@@ -17,3 +23,24 @@ def mixture(n: int, d: int, seed: int = 0) -> np.ndarray:
         rows += centers[rng.integers(GROUPS, size=len(rows))]
         rows[:, ::3] = np.exp(rows[:, ::3] / 2)
     return out
+
+
+def demo(estimator: Any, rows: int, output: str | None, where: ClusterOptions) -> dict[str, Any]:
+    """The main job: generate a store, and cluster it into a result."""
+    import xarray as xr
+
+    from shoalkit.io.store import seal
+    from shoalkit.io.workspace import temporary_folder
+    from shoalkit.progress import stage
+    from shoalkit.workflows import steps
+    from shoalkit.workflows.fit import fit
+
+    # Workers on other machines see the current folder, but not this machine's temporary one.
+    folder, names = temporary_folder("." if where.cluster else None), PRESETS["higgs"][1:]
+    with stage("Generating"):
+        features = (("sample", "feature"), mixture(rows, len(names)))
+        steps.write(folder / "data.zarr", xr.Dataset({"features": features}, {"feature": names}))
+        seal(folder / "data.zarr", "data", {})
+    del features
+    to = ResultOutput(output or str(folder / "result.zarr"))
+    return fit(estimator, folder / "data.zarr", to, ReadOptions(), where) | {"output": output}

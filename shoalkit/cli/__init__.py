@@ -1,0 +1,21 @@
+"""The command line: parse, call a workflow, print."""
+
+import signal
+import sys
+import warnings
+
+from shoalkit.errors import ClusterError, InputError
+
+
+def main() -> None:
+    from shoalkit.cli.commands import app
+    from shoalkit.cli.summary import complain
+
+    warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+    # A batch system ends a job with SIGTERM; exiting normally lets scratch files be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="shoalkit")
+    except (InputError, ClusterError) as error:
+        complain("error", error)
+        sys.exit(2 if isinstance(error, InputError) else 3)

@@ -1,0 +1,110 @@
+"""The commands. Each imports its workflow only when it runs, which keeps --help quick."""
+
+from typing import Annotated
+
+import typer
+
+import shoalkit
+from shoalkit.cli import cluster as cluster_commands
+from shoalkit.cli.cluster import with_cluster_options
+from shoalkit.cli.options import expand
+from shoalkit.cli.summary import show
+from shoalkit.io.options import ReadOptions
+from shoalkit.progress import show_progress
+from shoalkit.workflows.cluster import ClusterOptions
+from shoalkit.workflows.options import FitOptions, Output, ResultOutput
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Inputs = Annotated[
+    list[str],
+    typer.Argument(help="Tables, arrays or grids: files, globs, URLs, or - for standard input."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"shoalkit {shoalkit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fast clustering of very large scientific data, on threads or on Dask."""
+    context.with_resource(show_progress())
+
+
+@app.command()
+@with_cluster_options
+@expand(settings="Clustering")
+def demo(
+    rows: Annotated[int, typer.Option(min=1, help="Rows to generate.")] = 1_000_000,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="Keep the result here.")
+    ] = None,
+    json: Json = False,
+    *,
+    settings: FitOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Run k-means on generated data in the shape of HIGGS."""
+    from shoalkit.workflows.demo import demo
+
+    show(demo(shoalkit.KMeans(**settings.settings()), rows, output, cluster), json)
+
+
+@app.command()
+@with_cluster_options
+@expand(to="Output", reading="Input")
+def ingest(
+    inputs: Inputs, json: Json = False, *, to: Output, reading: ReadOptions, cluster: ClusterOptions
+) -> None:
+    """Convert data to a zarr store, which later jobs read much faster."""
+    from shoalkit.workflows.ingest import ingest
+
+    show(ingest(inputs, to, reading, cluster), json)
+
+
+@app.command()
+@with_cluster_options
+@expand(to="Output", settings="Clustering", reading="Input")
+def kmeans(
+    inputs: Inputs,
+    json: Json = False,
+    *,
+    to: ResultOutput,
+    settings: FitOptions,
+    reading: ReadOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Cluster with k-means (8 clusters unless -k says otherwise) into a result store."""
+    from shoalkit.workflows.fit import fit
+
+    show(fit(shoalkit.KMeans(**settings.settings()), inputs, to, reading, cluster), json)
+
+
+@app.command()
+@with_cluster_options
+@expand(to="Output", reading="Input")
+def predict(
+    result: Annotated[str, typer.Argument(help="A result store.")],
+    inputs: Inputs,
+    json: Json = False,
+    *,
+    to: Output,
+    reading: ReadOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Put new rows into a result's clusters; write a .zarr store, .csv or .parquet."""
+    from shoalkit.workflows.predict import predict
+
+    show(predict(result, inputs, to, reading, cluster), json)
+
+
+app.add_typer(cluster_commands.app, name="cluster")

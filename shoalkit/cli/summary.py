@@ -1,0 +1,122 @@
+"""A job's summary, for people or as JSON."""
+
+import json
+import sys
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+MOST_ROWS = 40
+MOST_NAMES = 40
+CENTER_COLUMNS = 6
+TRAITS = 3
+SCORES = {
+    "calinski_harabasz": "Calinski-Harabasz",
+    "davies_bouldin": "Davies-Bouldin",
+    "f_measure": "F-measure",
+    "ari": "ARI",
+    "nmi": "NMI",
+}
+
+
+def printable(text: object) -> str:
+    """Text from users' files, with nothing left in it that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def complain(level: str, message: object) -> None:
+    lines = "\n".join(map(printable, str(message).split("\n")))
+    print(f"shoalkit: {level}: {lines}", file=sys.stderr)
+
+
+def show(summary: dict[str, Any], as_json: bool) -> None:
+    print(json.dumps(summary) if as_json else "\n".join(map(printable, _lines(summary))))
+
+
+def _lines(summary: dict[str, Any]) -> Iterator[str]:
+    shape = f"{summary['n_samples']:,} rows x {summary['n_features']:,} features"
+    if "n_clusters" in summary:
+        yield f"{shape} in {summary['n_clusters']:,} cluster{'s' * (summary['n_clusters'] > 1)}"
+    else:
+        yield f"{shape} ({summary['dtype']})"
+    for title, text in _facts(summary):
+        yield from textwrap.wrap(
+            printable(text), 100, initial_indent=f"  {title:<10}", subsequent_indent=" " * 12
+        )
+    if scores := summary.get("k_scores"):
+        best = summary["n_clusters"]
+        near = sorted(scores, key=lambda row: abs(row.get("k", best) - best))[:9]
+        rows = [[_number(value) for value in row.values()] for row in scores if row in near]
+        yield from _table(list(scores[0]), rows)
+    if "sizes" in summary:
+        yield from _clusters(summary)
+    if summary.get("output"):
+        yield ""
+        yield f"Wrote {summary['output']}"
+
+
+def _facts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "Columns", _names(summary["columns"])
+    for role in ("label", "id", "weight"):
+        if role in summary:
+            yield role.capitalize(), summary[role]
+    by_reason = defaultdict(list)
+    for name, reason in summary["left_out"].items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        yield "Left out", f"{_names(names)} ({reason})"
+    for note in summary["notes"]:
+        yield "Note", note
+    if summary.get("n_skipped"):
+        yield "Skipped", f"{summary['n_skipped']:,} rows with a missing value, labelled -1"
+    if "n_iter" in summary:
+        objective = _scores({name: summary.get(name) for name in ("inertia", "objective")})
+        yield "Fit", f"{objective}, passes {summary['n_iter']}, seed {summary['seed']}"
+    yield "Scores", _scores(summary.get("scores", {}))
+    yield "Agreement", _scores(summary.get("agreement", {}))
+    if summary.get("k_at_edge"):
+        yield "Note", "the best k is at the edge of the range searched; a wider range may do better"
+
+
+def _clusters(summary: dict[str, Any]) -> Iterator[str]:
+    sizes, names = summary["sizes"], summary["columns"]
+    shown = sorted(sorted(range(len(sizes)), key=lambda j: -sizes[j])[:MOST_ROWS])
+    header = ["cluster", "rows", "share"]
+    rows = [[str(j), f"{sizes[j]:,}", f"{sizes[j] / max(sum(sizes), 1):.1%}"] for j in shown]
+    if "centers" in summary and "profiles" not in summary and len(names) <= CENTER_COLUMNS:
+        header += [name[:20] for name in names]
+        rows = [
+            [*row, *map(_number, summary["centers"][j])] for j, row in zip(shown, rows, strict=True)
+        ]
+    lines = _table(header, rows)
+    yield from lines[:2]
+    for j, line in zip(shown, lines[2:], strict=True):
+        traits = list(summary["profiles"][j].items())[:TRAITS] if "profiles" in summary else []
+        for i, (column, value) in enumerate(traits):
+            yield f"{' ' * len(line) if i else line}  {column}: {value}"
+        if not traits:
+            yield line
+    if len(sizes) > len(shown):
+        yield f"  and {len(sizes) - len(shown):,} smaller clusters"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)]
+    return ["", *("".join(map(str.rjust, row, widths)) for row in (header, *rows))]
+
+
+def _names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(name[:60] for name in names[:MOST_NAMES]) + more
+
+
+def _scores(scores: dict[str, Any]) -> str:
+    known = {name: value for name, value in scores.items() if value is not None}
+    return ", ".join(f"{SCORES.get(n, n.replace('_', ' '))} {_number(v)}" for n, v in known.items())
+
+
+def _number(value: Any) -> str:
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
