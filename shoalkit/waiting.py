@@ -1,18 +1,21 @@
 """Wait for Dask work without hanging: Dask itself waits for ever when no worker is left."""
 
+from __future__ import annotations
+
+import asyncio
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-import dask
-from dask.utils import parse_timedelta
-from distributed import Client, Future, KilledWorker, default_client, wait
-
 from shoalkit.errors import ClusterError
+
+if TYPE_CHECKING:  # a fit on threads does not load Dask
+    from distributed import Client, Future
 
 POLL_SECONDS = 1.0
 DEFAULT_WAIT = "10 minutes"  # for clusters that we did not start; Dask setting `shoalkit.wait`
@@ -35,10 +38,17 @@ def set_patience(client: Client, patience: Patience) -> None:
 
 
 def current_client() -> Client | None:
-    try:
-        return default_client()
-    except ValueError:
+    """The Dask client that is in charge, if any. Inside one of its tasks, none is."""
+    if "distributed" not in sys.modules:
         return None
+    from distributed import Client, get_worker
+
+    with suppress(ValueError):
+        get_worker()
+        return None
+    with suppress(ValueError):
+        return Client.current()
+    return None
 
 
 def running_workers(client: Client) -> dict[str, dict[str, Any]]:
@@ -53,24 +63,29 @@ def await_workers(client: Client) -> dict[str, dict[str, Any]]:
     """`running_workers`, once there is at least one."""
     while not (workers := running_workers(client)):
         # A waiting task is also what makes an adaptive cluster start a worker.
-        gather(client, [client.submit(int, pure=False)])
+        wait_for(client, [client.submit(int, pure=False)])
     return workers
 
 
-def gather(
+def wait_for(
     client: Client, futures: Sequence[Future], tick: Callable[[], None] = lambda: None
-) -> list[Any]:
-    """`client.gather` that raises ClusterError when no worker comes; `tick` runs now and then."""
+) -> None:
+    """Wait until all have finished, or raise what stopped one; `tick` runs now and then."""
+    import dask
+    from dask.utils import parse_timedelta
+    from distributed import KilledWorker, wait
+
     seconds = parse_timedelta(dask.config.get("shoalkit.wait", DEFAULT_WAIT))
     patience, seen = _patience.get(client, Patience(seconds)), time.monotonic()
     try:
         while True:
             with suppress(TimeoutError):
                 wait(futures, POLL_SECONDS)
-                break
             for future in futures:
                 if future.status == "error":
                     future.result()
+            if all(future.status == "finished" for future in futures):
+                return
             tick()
             if running_workers(client):
                 seen = time.monotonic()
@@ -80,7 +95,6 @@ def gather(
                 raise ClusterError(
                     f"no worker has been running for {patience.seconds:g} s.\n{patience.explain()}"
                 )
-        return client.gather(list(futures))
     except KilledWorker as error:
         raise ClusterError(
             f"{error.allowed_failures + 1} workers died while running one task; "
@@ -90,8 +104,24 @@ def gather(
         raise ClusterError(f"the Dask scheduler dropped our work: {error}") from error
 
 
+def gather(client: Client, futures: Sequence[Future]) -> list[Any]:
+    """`client.gather` with a bounded wait, also for results lost before they were fetched."""
+    while True:
+        wait_for(client, futures)
+        fetch = client.gather(list(futures), asynchronous=True)
+        fetching = asyncio.run_coroutine_threadsafe(fetch, client.loop.asyncio_loop)
+        try:
+            while all(future.status == "finished" for future in futures):
+                with suppress(TimeoutError):
+                    return fetching.result(POLL_SECONDS)
+        finally:
+            fetching.cancel()
+
+
 def guard(*collections: Any) -> tuple[Any, ...]:
     """`dask.compute`; on a Dask client, with the bounded wait of `gather`."""
+    import dask
+
     client = current_client()
     if client is None:
         return dask.compute(*collections)

@@ -27,7 +27,7 @@ from shoalkit.cluster_configs.settings import Site, load_site
 from shoalkit.errors import ClusterError, InputError
 from shoalkit.progress import stage
 from shoalkit.resources import thread_count
-from shoalkit.waiting import Patience, gather, set_patience
+from shoalkit.waiting import Patience, set_patience, wait_for
 
 SCHEDULER_ROUTES, WORKER_ROUTES = (f"distributed.{r}.http.routes" for r in ("scheduler", "worker"))
 DASHBOARD_ROUTES = ["distributed.http.scheduler.info", "distributed.http.statics"]
@@ -154,7 +154,7 @@ def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
     fleet.start()
     set_patience(client, Patience(site["wait"], fleet.hopeless, fleet.explain))
     with stage("Waiting for a worker") as report:
-        gather(client, [client.submit(int, pure=False)], lambda: report(0, fleet.summary()))
+        wait_for(client, [client.submit(int, pure=False)], lambda: report(0, fleet.summary()))
         report(0, f"jobs {run.name}")
     served = True
     return client

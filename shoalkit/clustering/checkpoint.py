@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import warnings
 import zipfile
 from collections import defaultdict
 from pathlib import Path
@@ -43,11 +44,10 @@ class Checkpoint:
         if changes:
             raise InputError(
                 f"the checkpoint {self._path} is from another run: {'; '.join(changes)}. "
-                "Delete it to start afresh."
+                "To start afresh, delete it or give the command --restart."
             )
         if fingerprint:
             self.about = {**about, "data": fingerprint}
-            self.flush()
 
     def get(self, stage: str) -> dict[str, Any]:
         return self._stages.get(stage, {})
@@ -60,7 +60,8 @@ class Checkpoint:
                 self.flush()
 
     def flush(self) -> None:
-        if not (self._path and self.about):
+        """Write what there is. A run without progress leaves no file to stand in the way."""
+        if not (self._path and self.about and self._stages):
             return
         started = time.monotonic()
         arrays = {
@@ -76,7 +77,11 @@ class Checkpoint:
                 os.fsync(file.fileno())
             draft.replace(self._path)
         except OSError as error:
-            raise InputError(f"cannot write the checkpoint {self._path}: {error}") from None
+            message = f"cannot write the checkpoint {self._path}: {error}"
+            if not self._path.is_file():
+                raise InputError(message) from None
+            # A disk that fills up midway is no reason to end the run that it was to protect.
+            warnings.warn(f"{message}; the previous one stays", stacklevel=2)
         self._due = started + max(MIN_SECONDS, (time.monotonic() - started) / MAX_SHARE)
 
     def _read(self, path: Path) -> None:
@@ -86,5 +91,5 @@ class Checkpoint:
                 for key in set(file.files) - {"about"}:
                     stage, name = key.split("/")
                     self._stages[stage][name] = file[key]
-        except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is not a readable checkpoint: {error}") from None

@@ -22,6 +22,7 @@ class Runtime(ABC):
         # Seconds of work by worker, and blocks that changed hands.
         self.busy: dict[str, float] = {}
         self.moves: list[dict[str, Any]] = []
+        self.passes_ahead: float | None = None
 
     @abstractmethod
     def reduce(self, name: str, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
@@ -35,6 +36,10 @@ class Runtime(ABC):
         """One pass that brings back every block's result, in row order."""
         pairs = self.reduce(name, partial(_numbered, work), add)
         return [value for _, value in sorted(pairs, key=lambda pair: pair[0])]
+
+    def expect(self, passes: float) -> None:
+        """Say about how many passes are still to come, over which moving a block could pay."""
+        self.passes_ahead = passes
 
     @abstractmethod
     def close(self) -> None: ...

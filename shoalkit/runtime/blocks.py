@@ -60,15 +60,19 @@ def frozen(values: Any, dtype: Any) -> np.ndarray:
 class Pieces:
     """An array as consecutive runs of rows, each of which a call produces.
 
-    `held` says that the pieces are in memory anyway, so that views of them cost nothing. Pieces
-    that Dask keeps come as `futures`, from which each worker makes its own calls.
+    `held` says that the pieces are in memory anyway, so that views of them cost nothing. Where Dask
+    keeps them, as `futures`, it is a question to ask of each piece.
     """
 
     offsets: list[int]
-    fetch: Sequence[Callable[[], np.ndarray]]
+    fetch: dict[int, Callable[[], np.ndarray]]
     dtype: np.dtype
-    held: bool
+    held: bool | Callable[[int], bool]
     futures: Sequence[Any] = ()
+
+    def between(self, start: int, stop: int) -> range:
+        """The pieces that hold these rows."""
+        return range(bisect_right(self.offsets, start) - 1, bisect_right(self.offsets, stop - 1))
 
 
 class Cutter:
@@ -82,12 +86,13 @@ class Cutter:
     def cut(self, start: int, stop: int) -> tuple[np.ndarray, int]:
         """The rows, and how many bytes keeping them would cost."""
         offsets, parts = self.pieces.offsets, []
-        for i in range(bisect_right(offsets, start) - 1, bisect_right(offsets, stop - 1)):
+        for i in self.pieces.between(start, stop):
             low, high = max(start, offsets[i]), min(stop, offsets[i + 1])
             if low < high:
                 piece = self._piece(i, high - low)
                 parts.append(frozen(piece[low - offsets[i] : high - offsets[i]], self.pieces.dtype))
-        if len(parts) == 1 and self.pieces.held and np.may_share_memory(parts[0], piece):
+        held = self.pieces.held(i) if callable(self.pieces.held) else self.pieces.held
+        if len(parts) == 1 and held and np.may_share_memory(parts[0], piece):
             return parts[0], 0
         # A view would keep the rest of its piece alive.
         whole = len(parts) == 1 and len(piece) == stop - start

@@ -5,149 +5,105 @@ millisecond where a future takes ten or more. Actors die with their worker, so e
 built again from the source by whoever inherits it.
 """
 
-import asyncio
 import time
-import uuid
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+import cloudpickle
 import numpy as np
 
-from shoalkit.errors import ClusterError
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.blocks import Block
-from shoalkit.runtime.placement import schedule
+from shoalkit.runtime.ledger import Ledger
+from shoalkit.runtime.one_pass import Pass
+from shoalkit.runtime.roster import Event, Member, Roster
 from shoalkit.runtime.shelf import Source
-from shoalkit.runtime.worker import Keeper
+from shoalkit.runtime.worker import Order, outline
+from shoalkit.waiting import await_workers, wait_for
 
 T = TypeVar("T")
 
-ROLL_CALL_SECONDS = 1.0
-PATIENCE_SECONDS = 600.0
-
-
-@dataclass
-class _Member:
-    threads: int
-    future: Any
-    actor: Any = None
-    blocks: list[int] = field(default_factory=list)
+ROUND_TRIP = 0.002  # seconds; a move takes one to suspend and one to resume
+BYTES_A_SECOND = 400e6  # between workers, until a move has been measured
 
 
 class DaskRuntime(Runtime):
     def __init__(self, source: Source, n_columns: int, client: Any, budget: int | None) -> None:
         super().__init__(source, n_columns)
-        self._client, self._budget = client, budget
-        self._members: dict[str, _Member] = {}
-        self._orphans = list(range(self.n_blocks))
-        self._sizes = np.diff(source.edges)
-        self._roll_called = -np.inf
+        self.client, self._budget = client, budget
+        block_bytes = source.edges[1] * n_columns * self.dtype.itemsize
+        cost = block_bytes / BYTES_A_SECOND if source.rows.futures else None
+        self.ledger: Ledger[Member] = Ledger(2 * ROUND_TRIP, cost)
+        self._roster: Roster | None = None
+        self.orphans = list(range(self.n_blocks))
+        self.told: dict[Member, set[int]] = {}  # the blocks that each knows how to fetch
+        self.shadows: list[Any] = []  # Dask would not show a task that is let go too soon
+        self.number, self.last_seconds = 0, np.inf
 
     def reduce(self, name: str, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return reduce(merge, self._on_loop(self._pass(work, merge)))
+        job = cloudpickle.dumps((work, merge))
+        if self._roster is None:
+            local = bool(self.source.rows.futures)
+            setup = cloudpickle.dumps((outline(self.source), self._budget, job, local))
+            self._roster = Roster(self.client, setup)
+            self._gather_members(self._roster)
+        self.number += 1
+        try:
+            return Pass(self, self._roster, name, job, merge).run()
+        except BaseException:
+            self.ledger.changed.update(self.ledger.blocks)
+            self.told.clear()
+            raise
 
     def close(self) -> None:
-        for member in self._members.values():
-            if member.actor and member.future.status == "finished":
-                member.actor.stop()
-            member.future.release()
-        self._members.clear()
+        if self._roster:
+            self._roster.close()
+        self.shadows = []
 
-    def _on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        running = asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)
-        try:
-            return running.result()
-        finally:
-            running.cancel()
+    def admit(self, event: Event) -> None:
+        if event.kind == "joined":
+            self.ledger.join(event.member, event.member.threads)
+        elif event.kind == "left":
+            self.orphans += self.ledger.leave(event.member)
+            self.told.pop(event.member, None)
 
-    async def _pass(self, work: Any, merge: Any) -> list[Any]:
-        values: list[Any] = []
-        todo = set(range(self.n_blocks))
-        calls: dict[asyncio.Task[Any], tuple[str, list[int]]] = {}
-        deserted = time.monotonic()
-        try:
-            while todo or calls:
-                if time.monotonic() - self._roll_called > ROLL_CALL_SECONDS or not self._members:
-                    await self._roll_call()
-                for call, (address, indices) in list(calls.items()):
-                    if address not in self._members:
-                        call.cancel()
-                        todo.update(indices)
-                        del calls[call]
-                if not self._members:
-                    if time.monotonic() - deserted > PATIENCE_SECONDS:
-                        raise ClusterError("no Dask worker is left, and none came back")
-                    await asyncio.sleep(0.1)
-                    continue
-                deserted = time.monotonic()
-                await self._adopt_orphans()
-                occupied = {address for address, _ in calls.values()}
-                for address, member in self._members.items():
-                    indices = [index for index in member.blocks if index in todo]
-                    if indices and address not in occupied:
-                        todo.difference_update(indices)
-                        job = (work, merge, np.array(indices), np.array(member.blocks))
-                        calls[asyncio.create_task(self._call(member, job))] = (address, indices)
-                done, _ = await asyncio.wait(
-                    calls, timeout=ROLL_CALL_SECONDS, return_when=asyncio.FIRST_COMPLETED
-                )
-                for call in done:
-                    address, indices = calls.pop(call)
-                    try:
-                        value, seconds = call.result()
-                    except (OSError, RuntimeError):
-                        await asyncio.sleep(0.5)
-                        await self._roll_call()
-                        if address in self._members:
-                            raise
-                        todo.update(indices)
-                    else:
-                        values.append(value)
-                        self.busy[address] = self.busy.get(address, 0.0) + seconds
-        finally:
-            for call in calls:
-                call.cancel()
-        return values
+    def order(self, member: Member, job: bytes, todo: list[int] | None) -> bytes:
+        owned, fetch = None, []
+        if member in self.ledger.changed:
+            self.ledger.changed.remove(member)
+            owned, told = self.ledger.blocks[member], self.told.setdefault(member, set())
+            spans = [self.source.edges[block : block + 2] for block in owned if block not in told]
+            told.update(owned)
+            for pieces in filter(None, (self.source.rows, self.source.weights)):
+                fetch.append({i: pieces.fetch[i] for span in spans for i in pieces.between(*span)})
+        return cloudpickle.dumps(Order(self.number, job, todo, owned, fetch))
 
-    async def _call(self, member: _Member, job: tuple[Any, ...]) -> tuple[Any, float]:
-        member.actor = member.actor or await member.future
-        return await member.actor.run(job)
+    def _gather_members(self, roster: Roster) -> None:
+        """Wait for the workers that are there, but not for one that is far behind the first."""
+        futures = self.source.rows.futures
+        if futures:
+            wait_for(self.client, futures)
+        started, deadline = time.monotonic(), np.inf
+        while not self.ledger.blocks or (
+            len(self.ledger.blocks) < len(roster.members) and time.monotonic() < deadline
+        ):
+            for event in roster.events(0.2):
+                self.admit(event)
+            if not self.ledger.blocks and time.monotonic() - started > 0.2:
+                await_workers(self.client)
+            elif self.ledger.blocks:
+                deadline = min(deadline, 2 * time.monotonic() - started + 2)
+        if futures:
+            self._place_beside_their_rows(futures)
 
-    async def _roll_call(self) -> None:
-        present = await self._client.nthreads()
-        self._roll_called = time.monotonic()
-        for address in self._members.keys() - present.keys():
-            member = self._members.pop(address)
-            member.future.release()
-            self._orphans += member.blocks
-        for address in sorted(present.keys() - self._members.keys()):
-            key = f"hold-blocks-{uuid.uuid4().hex}"
-            future = self._client.submit(
-                Keeper, self.source, self._budget, actor=True, workers=[address], key=key
-            )
-            self._members[address] = _Member(present[address], future)
-
-    async def _adopt_orphans(self) -> None:
-        """Give unowned blocks to the worker that has their rows, or else by `schedule`."""
-        if not self._orphans:
-            return
-        orphans, self._orphans = sorted(self._orphans), []
-        if futures := self.source.rows.futures:
-            from distributed import wait
-
-            await wait(futures)
-            holders = await self._client.who_has(futures)
-            middles = (self.source.edges[:-1] + self.source.edges[1:]) // 2
-            pieces = np.searchsorted(self.source.rows.offsets, middles, side="right") - 1
-            for index in list(orphans):
-                if near := set(holders.get(futures[pieces[index]].key, ())) & self._members.keys():
-                    self._members[min(near)].blocks.append(index)
-                    orphans.remove(index)
-        members = list(self._members.values())
-        loads = [self._sizes[member.blocks].sum() for member in members]
-        owners = schedule(self._sizes[orphans], [member.threads for member in members], loads)
-        # Blocks are alike in size, so each worker's number of them can be taken as one run.
-        for index, owner in zip(orphans, np.sort(owners), strict=True):
-            members[owner].blocks.append(index)
+    def _place_beside_their_rows(self, futures: Any) -> None:
+        holders, edges = self.client.who_has(futures), self.source.edges
+        near: dict[str, list[int]] = {member.address: [] for member in self.ledger.blocks}
+        blocks, self.orphans = self.orphans, []
+        for block in blocks:
+            middle = (edges[block] + edges[block + 1]) // 2
+            key = futures[self.source.rows.between(middle, middle + 1)[0]].key
+            lists = [near[address] for address in holders.get(key, ()) if address in near]
+            min(lists, key=len, default=self.orphans).append(block)
+        for member in list(self.ledger.blocks):
+            self.ledger.assign(near[member.address], member)

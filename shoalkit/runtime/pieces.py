@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoalkit.runtime.blocks import Pieces, working_type
+from shoalkit.waiting import wait_for
 
 
 def pieces_of(array: Any, client: Any, budget: int) -> Pieces:
@@ -18,7 +19,7 @@ def pieces_of(array: Any, client: Any, budget: int) -> Pieces:
     """
     dtype = working_type(array.dtype)
     if isinstance(array, np.ndarray):
-        return Pieces([0, len(array)], [lambda: array], dtype, held=True)
+        return Pieces([0, len(array)], {0: lambda: array}, dtype, held=True)
 
     import dask
     from dask.core import flatten, istask
@@ -32,11 +33,14 @@ def pieces_of(array: Any, client: Any, budget: int) -> Pieces:
     needs_dask = client and (futures_of(array) or sizeof(graph) > array.nbytes / 10)
     if not needs_dask and (recipes := _recipes(graph, keys)):
         fetch = [partial(dask.get, *pair) for pair in zip(recipes, keys, strict=True)]
-        return Pieces(offsets, fetch, dtype, held=not any(map(istask, graph.values())))
+        return Pieces(
+            offsets, dict(enumerate(fetch)), dtype, held=not any(map(istask, graph.values()))
+        )
     if client:
+        from shoalkit.runtime.worker import kept_by_dask
+
         futures = futures_of(client.persist(array))
-        futures.sort(key=lambda future: future.key[1])
-        return Pieces(offsets, [], dtype, held=True, futures=futures)
+        return kept_by_dask(offsets, sorted(futures, key=lambda future: future.key[1]), dtype)
     if array.size * dtype.itemsize <= budget:
         target = np.empty(array.shape, dtype)
     else:
@@ -52,6 +56,10 @@ def with_known_lengths(array: Any, client: Any, budget: int) -> Any:
         return array
     if client or array.blocks[0].compute().nbytes * array.numblocks[0] * 2 <= budget:
         array = array.persist()
+    if client:
+        from distributed import futures_of
+
+        wait_for(client, futures_of(array))
     return array.copy().compute_chunk_sizes()
 
 

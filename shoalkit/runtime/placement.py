@@ -65,23 +65,31 @@ def _level(amount: float, speeds: np.ndarray, work: np.ndarray) -> float:
     return ((amount + work[order].cumsum()) / speeds[order].cumsum()).min()
 
 
+def shares(count: int, speeds: np.ndarray, loads: np.ndarray) -> np.ndarray:
+    """How many of `count` tasks of cost 1 each server takes; the time does not grow with them."""
+    # Pouring them in at once leaves fewer than one for each server.
+    room = _level(count, speeds, loads) * speeds - loads
+    counts = np.clip(room - 1e-9 * (loads + count), 0, count).astype(np.intp)
+    ends = (loads + counts + 1) / speeds
+    for _ in range(count - counts.sum()):
+        server = ends.argmin()
+        counts[server] += 1
+        ends[server] += 1 / speeds[server]
+    return counts
+
+
 def _earliest_finish(costs: np.ndarray, speeds: np.ndarray, loads: np.ndarray) -> np.ndarray:
     servers, work = np.empty(len(costs), np.intp), loads.copy()
     order = np.argsort(-costs, kind="stable")
     for tasks in np.split(order, np.flatnonzero(np.diff(costs[order])) + 1) if len(costs) else []:
-        cost, placed = costs[tasks[0]], 0
-        if len(tasks) > 8 and cost > 0:
-            # Equal tasks are poured in at once, which leaves fewer than one for each server.
-            room = _level(cost * len(tasks), speeds, work) * speeds - work
-            counts = np.clip(room / cost, 0, len(tasks)).astype(np.intp)
-            poured = np.repeat(np.arange(len(speeds)), counts)[: len(tasks)]
-            placed = len(poured)
-            servers[tasks[:placed]] = poured
+        cost = costs[tasks[0]]
+        if len(tasks) > 1 and cost > costs[order[0]] * 1e-9:
+            counts = shares(len(tasks), speeds, work / cost)
+            servers[tasks] = np.repeat(np.arange(len(speeds)), counts)  # neighbours stay together
             work += cost * counts
-        for task in tasks[placed:]:
-            servers[task] = server = ((work + cost) / speeds).argmin()
-            work[server] += cost
-        servers[tasks] = np.sort(servers[tasks])  # neighbours stay together
+        else:
+            servers[tasks] = server = ((work + cost) / speeds).argmin()
+            work[server] += cost * len(tasks)
     return servers
 
 

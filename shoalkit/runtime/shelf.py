@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shoalkit.runtime.blocks import NO_WEIGHTS, Block, Cutter, Pieces
-from shoalkit.runtime.threads import Crew
+from shoalkit.runtime.threads import Crew, take
 
 Work = Callable[[Block], Any]
 Merge = Callable[[Any, Any], Any]
@@ -26,6 +26,11 @@ class Source:
     edges: np.ndarray
     rows: Pieces
     weights: Pieces | None
+
+
+class Visit(NamedTuple):
+    seconds: float
+    fresh: bool  # the block was new here, so it was loaded and had no memo
 
 
 class Shelf:
@@ -41,11 +46,15 @@ class Shelf:
         self._block_bytes: dict[int, int] = {}
         self._memo_bytes: dict[int, int] = {}
         self._lock = threading.Lock()
+        # The pass under way: blocks not yet begun, when the others began, and those that are done.
         self.queue: deque[int] = deque()
+        self.active: dict[int, float] = {}
+        self.visits: list[Visit] = []
 
     def run(self, work: Work, merge: Merge, indices: Sequence[int]) -> tuple[Any, float]:
         """The merged work on these blocks (None if there are none), and the seconds it took."""
         started = time.perf_counter()
+        self.active, self.visits = {}, []
         # Threads start far apart, so that they seldom wait for the same piece.
         step = max(1, -(-len(indices) // self._crew.size))
         runs = [indices[at : at + step] for at in range(0, len(indices), step)]
@@ -53,7 +62,7 @@ class Shelf:
 
         def drain() -> list[Any]:
             merged: list[Any] = []
-            while (index := _next(queue)) is not None:
+            while (index := take(queue)) is not None:
                 value = self._visit(index, work)
                 merged = [merge(merged[0], value) if merged else value]
             return merged
@@ -65,6 +74,20 @@ class Shelf:
                 cutter.clear()
         values = [value for part in parts for value in part]
         return reduce(merge, values) if values else None, time.perf_counter() - started
+
+    def give_up(self, count: int) -> list[int]:
+        """Take up to `count` blocks that have not begun out of the pass under way."""
+        given: list[int] = []
+        with suppress(IndexError):
+            while len(given) < count:
+                given.append(self.queue.pop())
+        return given
+
+    def knows(self, index: int) -> bool:
+        return index in self._memos
+
+    def holds(self, index: int) -> bool:
+        return index in self._blocks
 
     def keep_only(self, indices: Sequence[int]) -> None:
         with self._lock:
@@ -79,7 +102,8 @@ class Shelf:
         self._crew.close()
 
     def _visit(self, index: int, work: Work) -> Any:
-        block, size = self._blocks.get(index), 0
+        self.active[index] = time.perf_counter()
+        block, size, fresh = self._blocks.get(index), 0, not self.knows(index)
         if block is None:
             start, stop = self._edges[index : index + 2]
             rows, size = self._rows.cut(start, stop)
@@ -90,6 +114,7 @@ class Shelf:
             )
         value = work(block)
         self._keep(block, size)
+        self.visits.append(Visit(time.perf_counter() - self.active.pop(index), fresh))
         return value
 
     def _keep(self, block: Block, size: int) -> None:
@@ -113,9 +138,3 @@ class Shelf:
     def _drop_block(self, index: int) -> None:
         self._blocks.pop(index, None)
         self._free += self._block_bytes.pop(index, 0)
-
-
-def _next(queue: deque[int]) -> int | None:
-    with suppress(IndexError):
-        return queue.popleft()
-    return None

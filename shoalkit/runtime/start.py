@@ -1,6 +1,5 @@
 """Choosing the runtime for an array."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -10,25 +9,10 @@ from shoalkit.runtime.base import Runtime, ThreadRuntime
 from shoalkit.runtime.blocks import block_edges
 from shoalkit.runtime.pieces import pieces_of
 from shoalkit.runtime.shelf import Source
+from shoalkit.waiting import current_client, guard
 
 # The share of a memory limit that blocks may fill. The rest is for reading, samples and labels.
 BLOCK_SHARE = 0.6
-
-
-def current_client() -> Any:
-    """The Dask client that is in charge, if any. Inside one of its tasks, none is."""
-    if "distributed" not in sys.modules:
-        return None
-    from distributed import Client, get_worker
-
-    try:
-        get_worker()
-    except ValueError:
-        try:
-            return Client.current()
-        except ValueError:
-            pass
-    return None
 
 
 def block_budget(memory_limit: int | str | None) -> int:
@@ -47,9 +31,8 @@ def start_runtime(
         weights = dask.array.from_array(weights, chunks=(tuple(np.diff(edges)),), name=False)
     # Work too small to repay a round trip stays here.
     if client and len(edges) == 2:
-        import dask
-
-        rows, weights = dask.compute(rows, weights)
+        [rows] = guard(rows)
+        [weights] = [None] if weights is None else guard(weights)
         return start_runtime(rows, weights, n_jobs, memory_limit)
     source = Source(
         edges,

@@ -4,18 +4,24 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, suppress
+from functools import partial
+from math import ceil
+from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from shoalkit.resources import thread_count
-from shoalkit.runtime.start import current_client
-from shoalkit.runtime.threads import Crew
+from shoalkit.runtime.threads import Crew, take
+from shoalkit.waiting import current_client, running_workers
 
 T = TypeVar("T")
 
 # The least work in one call to `map` that repays waking threads, or a round trip to Dask.
 THREAD_SECONDS = 0.002
 CLUSTER_SECONDS = 0.25
+BATCH_SECONDS = 0.05  # the least work in one future
+LOOK_SECONDS, FETCH_SECONDS = 2, 60
 
 
 class Tasks:
@@ -23,74 +29,72 @@ class Tasks:
 
     def __init__(self, shared: Any, n_jobs: int | None = None) -> None:
         self.shared = shared
-        self._crew, self._client = Crew(thread_count(n_jobs)), current_client()
+        self._crew = Crew(thread_count(n_jobs))
+        self._client: Any = current_client()
         self._scattered: Any = None
         self._seconds_each = THREAD_SECONDS
 
     def map(self, name: str, function: Callable[[Any, Any], T], items: Sequence[Any]) -> list[T]:
         """`function(shared, item)` for each item. `name` shows on the dashboard."""
-        expected, timed = self._seconds_each * len(items), None
-        if self._client and expected >= CLUSTER_SECONDS:
-            timed = self._on_cluster(name, function, items)
-        if timed is None:
-            timed = self._on_threads(
-                function, items, len(items) if expected > THREAD_SECONDS else 1
-            )
-        self._seconds_each = sum(seconds for _, seconds in timed) / max(len(items), 1)
-        return [value for value, _ in timed]
-
-    def _on_threads(self, function: Any, items: Sequence[Any], threads: int) -> list[Any]:
-        queue, timed = deque(enumerate(items)), {}
+        timed: dict[int, tuple[T, float]] = {}
+        if self._client and self._seconds_each * len(items) >= CLUSTER_SECONDS:
+            self._on_cluster(name, function, items, timed)
+        left = deque(place for place in range(len(items)) if place not in timed)
 
         def drain() -> None:
-            while True:
+            while (place := take(left)) is not None:
+                (timed[place],) = _batch(function, self.shared, [items[place]])
+
+        threads = len(left) if self._seconds_each * len(left) > THREAD_SECONDS else 1
+        self._crew.together(drain, left.clear, threads)
+        self._seconds_each = sum(seconds for _, seconds in timed.values()) / max(len(items), 1)
+        return [timed[place][0] for place in range(len(items))]
+
+    def _on_cluster(
+        self, name: str, function: Any, items: Sequence[Any], timed: dict[int, Any]
+    ) -> None:
+        """Fill `timed`, but stop if workers are lost: this process can do the rest alone."""
+        from distributed import KilledWorker
+
+        client, start = self._client, 0
+        running: dict[Any, tuple[str, range]] = {}
+        done: SimpleQueue[Any] = SimpleQueue()
+
+        def submit(address: str) -> None:
+            """Batches shrink towards the end, so that uneven items still end together."""
+            nonlocal start
+            least = min(ceil(BATCH_SECONDS / self._seconds_each), ceil(len(items) / len(slots)))
+            size = max(least, (len(items) - start) // (2 * len(slots)))
+            if places := range(start, min(start + size, len(items))):
+                start, batch = places.stop, [items[place] for place in places]
+                future = client.submit(
+                    partial(_batch, function, items=batch),
+                    self._scattered,
+                    key=f"{name}-{uuid.uuid4().hex}",
+                    workers=[address],
+                    allow_other_workers=True,
+                )
+                running[future] = address, places
+                future.add_done_callback(done.put)
+
+        with suppress(CancelledError, KilledWorker, OSError), ExitStack() as stack:
+            stack.callback(lambda: [future.release() for future in running])
+            threads = sorted(client.nthreads().items())
+            slots = [a for _, a in sorted((i, a) for a, count in threads for i in range(count))]
+            if slots and (self._scattered is None or self._scattered.status != "finished"):
+                [self._scattered] = client.scatter([self.shared], hash=False, timeout=LOOK_SECONDS)
+            for address in slots:
+                submit(address)
+            while running:
                 try:
-                    place, item = queue.popleft()
-                except IndexError:
+                    future = done.get(timeout=LOOK_SECONDS)
+                except Empty:
+                    if self._scattered.status == "finished" and running_workers(client):
+                        continue
                     return
-                (timed[place],) = _batch(function, self.shared, [item])
-
-        self._crew.together(drain, queue.clear, threads)
-        return [timed[place] for place in range(len(items))]
-
-    def _on_cluster(self, name: str, function: Any, items: Sequence[Any]) -> list[Any] | None:
-        """None if workers are missing or lost: this process has all it needs to go on alone."""
-        from concurrent.futures import CancelledError
-
-        from distributed import KilledWorker, wait
-
-        client = self._client
-        slots = sum(client.nthreads().values())
-        if not slots:
-            return None
-        futures = []
-        with suppress(CancelledError, KilledWorker, OSError):
-            if self._scattered is None or self._scattered.status != "finished":
-                self._scattered = client.scatter(self.shared, broadcast=True, hash=False)
-            count = min(slots, len(items))
-            try:
-                futures = [
-                    client.submit(
-                        _batch,
-                        function,
-                        self._scattered,
-                        list(items[slot::count]),
-                        key=f"{name}-{uuid.uuid4().hex}",
-                    )
-                    for slot in range(count)
-                ]
-                while not all(future.done() for future in futures):
-                    with suppress(TimeoutError):
-                        wait(futures, timeout=2)
-                        break
-                    if not client.nthreads():
-                        return None
-                batches = client.gather(futures)
-            finally:
-                for future in futures:
-                    future.release()
-            return [batches[place % count][place // count] for place in range(len(items))]
-        return None
+                address, places = running.pop(future)
+                submit(address)
+                timed.update(zip(places, future.result(FETCH_SECONDS), strict=True))
 
     def __enter__(self) -> Self:
         return self

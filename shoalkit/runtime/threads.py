@@ -1,11 +1,20 @@
 """Running one function on several threads at once."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+def take(queue: deque[int]) -> int | None:
+    """The next item of a queue that threads share, or None."""
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None
 
 
 class Crew:

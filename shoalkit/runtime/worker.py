@@ -1,50 +1,163 @@
-"""The actor that holds a shelf on a Dask worker."""
+"""The actor that holds a shelf on a Dask worker.
 
-import os
+Messages are pickled here and by the driver, not by Dask: the work is then pickled once for all
+workers, and Dask never answers an actor call that it cannot serialise.
+"""
+
+import pickle
+import threading
+import time
+import traceback
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from statistics import fmean, median
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
+import cloudpickle
 import numpy as np
 import psutil
-from distributed import get_client, get_worker
+from distributed import get_client, get_worker, secede
 
+from shoalkit.runtime.balance import Progress
 from shoalkit.runtime.blocks import Pieces
-from shoalkit.runtime.shelf import Merge, Shelf, Source, Work
+from shoalkit.runtime.shelf import Shelf, Source
 
 # Dask starts to spill at 60% of a worker's limit and pauses it at 80%.
 WORKER_SHARE = 0.6
 
+_keepers: WeakValueDictionary[str, "Keeper"] = WeakValueDictionary()
+
+
+class Order(NamedTuple):
+    number: int  # of the pass
+    job: bytes  # its work and merge
+    todo: list[int] | None  # None: all that the worker owns
+    owned: list[int] | None  # None: as before
+    fetch: list[dict[int, Any]]  # how to get the pieces of new blocks: rows, then weights
+
+
+class Outcome(NamedTuple):
+    value: Any
+    blocks: int
+    seconds: float
+    warm_pace: float | None
+    fresh_pace: float | None
+
+
+def outline(source: Source) -> Source:
+    """The source without the means to fetch its pieces, which travel with the blocks."""
+    rows, weights = (p and replace(p, fetch={}, futures=()) for p in (source.rows, source.weights))
+    return Source(source.edges, rows, weights)  # type: ignore[arg-type]
+
 
 class Keeper:
-    def __init__(self, source: Source, budget: int | None) -> None:
+    """Coroutines run on the worker's event loop, so they get through during a pass."""
+
+    def __init__(self, key: str, setup: bytes) -> None:
+        # The first job comes along, so that what it imports is loaded before we count as ready.
+        source, budget, job, self._local = pickle.loads(setup)
+        pickle.loads(job)
         worker = get_worker()
         if budget is None:
             limit = worker.memory_manager.memory_limit or psutil.virtual_memory().total
-            budget = int(limit * WORKER_SHARE) - psutil.Process(os.getpid()).memory_info().rss
-        weights = source.weights and _reachable(source.weights, worker)
-        source = Source(source.edges, _reachable(source.rows, worker), weights)
-        self._shelf = Shelf(source, worker.state.nthreads, max(budget, 0))
+            budget = int(limit * WORKER_SHARE) - psutil.Process().memory_info().rss
+        self._pieces = [pieces for pieces in (source.rows, source.weights) if pieces]
+        for pieces in self._pieces:
+            if callable(pieces.held):
+                pieces.held = partial(pieces.held, worker, pieces.fetch)
+        self._worker, self._threads = worker, worker.state.nthreads
+        self._shelf = Shelf(source, self._threads, max(budget, 0))
+        self._owned, self._running = list[int](), 0
+        self._ended, self._changed = 0.0, threading.Condition()
+        _keepers[key] = self
 
-    def run(self, job: tuple[Work, Merge, np.ndarray, np.ndarray]) -> tuple[Any, float]:
-        work, merge, indices, owned = job
-        self._shelf.keep_only(owned.tolist())
-        return self._shelf.run(work, merge, indices.tolist())
-
-    async def stop(self) -> None:
-        """Runs on the event loop, so it gets through while a pass is under way."""
-        self._shelf.queue.clear()
-
-
-def _reachable(pieces: Pieces, worker: Any) -> Pieces:
-    if not pieces.futures:
-        return pieces
-
-    def fetch(key: Any) -> np.ndarray:
+    def run(self, message: bytes) -> bytes:
+        """An Outcome, or the exception that stopped it."""
         try:
-            return worker.data[key]
-        except KeyError:  # elsewhere, or lost and being computed again
-            return client.get({}, key)
+            return cloudpickle.dumps(self._run(pickle.loads(message)))
+        except Exception as error:
+            error.add_note(f"On the worker {self._worker.address}:\n{traceback.format_exc()}")
+            return cloudpickle.dumps(error)
 
-    client = get_client()
-    return replace(pieces, fetch=[partial(fetch, future.key) for future in pieces.futures])
+    def _run(self, order: Order) -> Outcome:
+        for pieces, calls in zip(self._pieces, order.fetch, strict=False):
+            for i, call in calls.items():
+                pieces.fetch[i] = call.on(self._worker) if isinstance(call, _Key) else call
+        if order.owned is not None:
+            self._owned = order.owned
+            self._shelf.keep_only(order.owned)
+        self._running = order.number
+        try:
+            todo = self._owned if order.todo is None else order.todo
+            work, merge = pickle.loads(order.job)
+            value, seconds = self._shelf.run(work, merge, todo)
+        finally:
+            self._end(order.number)
+        visits = self._shelf.visits
+        warm, fresh = ([v.seconds for v in visits if v.fresh == kind] for kind in (False, True))
+        # The very first visit also loads the kernels, which a median leaves out.
+        warm_pace = fmean(warm) / self._threads if warm else None
+        fresh_pace = median(fresh) / self._threads if fresh else None
+        return Outcome(value, len(visits), seconds, warm_pace, fresh_pace)
+
+    async def progress(self) -> bytes:
+        shelf, now = self._shelf, time.perf_counter()
+        queue, begun = shelf.queue.copy(), list(shelf.active.values())
+        done = sorted(visit.seconds for visit in shelf.visits)[:-1]  # less the odd one out
+        pace = fmean(done) / self._threads if done else None
+        if queue and self._running > 1 and not shelf.knows(queue[-1]):
+            queue.clear()  # these have just moved here, and must not move straight back
+        resident = bool(queue) and (self._local or shelf.holds(queue[-1]))
+        stalled = now - min(begun, default=now)
+        return pickle.dumps(Progress(len(queue), len(begun), pace, stalled, resident))
+
+    async def give_up(self, number: int, counts: list[int]) -> bytes:
+        """Lists of blocks, at most this long, that we will leave out of that pass."""
+        wanted = counts if number == self._running else [0] * len(counts)
+        return pickle.dumps([self._shelf.give_up(count)[::-1] for count in wanted])
+
+    async def close(self) -> bytes:
+        self._shelf.close()
+        self._end(np.inf)
+        return pickle.dumps(None)
+
+    def _end(self, number: float) -> None:
+        with self._changed:
+            self._running, self._ended = 0, max(self._ended, number)
+            self._changed.notify_all()
+
+
+def shadow(key: str, number: int) -> None:
+    """A task that lasts as long as a pass does, since the dashboard shows no actor calls."""
+    secede()
+    if keeper := _keepers.get(key):
+        with keeper._changed:
+            keeper._changed.wait_for(lambda: keeper._ended >= number, timeout=3600)
+
+
+class _Key(NamedTuple):
+    """A piece that Dask keeps."""
+
+    key: Any
+
+    def on(self, worker: Any) -> Any:
+        return partial(_fetch, self.key, worker, get_client())
+
+
+def _fetch(key: Any, worker: Any, client: Any) -> np.ndarray:
+    try:
+        return worker.data[key]
+    except KeyError:  # elsewhere, or lost and being computed again
+        return client.get({}, key)
+
+
+def _held(worker: Any, fetch: dict[int, Any], i: int) -> bool:
+    """Once Dask is spilling, a view would pin memory that it wants back."""
+    return fetch[i].args[0] in worker.data and not getattr(worker.data, "slow", None)
+
+
+def kept_by_dask(offsets: list[int], futures: list[Any], dtype: np.dtype) -> Pieces:
+    """Pieces that only a Keeper can fetch."""
+    keys: dict[int, Any] = {i: _Key(future.key) for i, future in enumerate(futures)}
+    return Pieces(offsets, keys, dtype, _held, futures)  # type: ignore[arg-type]

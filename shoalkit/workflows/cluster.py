@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from shoalkit.errors import InputError
 
@@ -10,24 +10,39 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
-@dataclass(frozen=True)
-class ClusterOptions:
-    """The options that every computing command shares; None leaves a setting as it is."""
+CLUSTERS = "local, slurm, pbs, torque, allocation, a site file or a scheduler's address."
 
-    cluster: str | None = None
-    threads: int | None = None
-    memory: str | None = None
-    dashboard: bool = False
-    jobs: int | None = None
-    cores: int | None = None
-    queue: str | None = None
-    account: str | None = None
-    walltime: str | None = None
-    interface: str | None = None
-    prologue: list[str] | None = None
-    scratch: str | None = None
-    log_dir: str | None = None
-    wait: str | None = None
+
+@dataclass(frozen=True)
+class _Target:
+    cluster: Annotated[str | None, f"Run on Dask: {CLUSTERS}"] = None
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """What overrides a site's settings; None leaves one as it is."""
+
+    threads: Annotated[int | None, "Threads to use; with a batch system, in each job."] = None
+    memory: Annotated[str | None, "Memory, such as 16GB; with a batch system, of each job."] = None
+    dashboard: Annotated[bool, "Serve the Dask dashboard on loopback."] = False
+    jobs: Annotated[int | None, "Jobs to keep running."] = None
+    cores: Annotated[int | None, "Cores of each job."] = None
+    queue: Annotated[str | None, "Queue or partition."] = None
+    account: Annotated[str | None, "Account to charge."] = None
+    walltime: Annotated[str | None, "Each job's limit, HH:MM:SS; then it is replaced."] = None
+    interface: Annotated[str | None, "Network interface, such as ib0."] = None
+    prologue: Annotated[list[str] | None, "A job's first line, such as 'module load x'."] = None
+    scratch: Annotated[str | None, "Node-local folder for workers, such as '$TMPDIR'."] = None
+    log_dir: Annotated[str | None, "Folder for the jobs' logs."] = None
+    wait: Annotated[str | None, "Give up after this long without a worker, such as 2h."] = None
+
+    def on(self, cluster: str) -> "ClusterOptions":
+        return ClusterOptions(cluster, **asdict(self))
+
+
+@dataclass(frozen=True)
+class ClusterOptions(JobOptions, _Target):
+    """The options that every computing command shares."""
 
     def given(self) -> dict[str, Any]:
         """The keyword arguments for `open_cluster`."""

@@ -1,0 +1,112 @@
+"""Who owns which blocks, and what has been measured of each worker and of moving a block."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from shoalkit.runtime import balance
+from shoalkit.runtime.balance import HISTORY, Progress
+from shoalkit.runtime.placement import schedule
+
+W = TypeVar("W", bound=Hashable)
+
+
+class Ledger(Generic[W]):
+    """Feeds the balancing rules and applies them. A pass without moves costs nothing per block."""
+
+    def __init__(self, overhead: float, cost: float | None) -> None:
+        """`cost` is a guess at moving a block; None if that is like its first visit."""
+        self.overhead, self.cost, self._first_like_moved = overhead, cost or 0.0, cost is None
+        self.blocks: dict[W, list[int]] = {}
+        self.changed: set[W] = set()  # those who have yet to hear of a change to their blocks
+        self.passes = 0
+        self._threads: dict[W, int] = {}
+        self._history = np.empty((0, HISTORY))  # a row for each of `blocks`
+
+    def join(self, worker: W, threads: int) -> None:
+        """Until it is measured, its threads count as being as fast as the others'."""
+        each = np.median(self._paces() * list(self._threads.values())) if self.blocks else 1.0
+        self._history = np.vstack([self._history, np.full(HISTORY, each / threads)])
+        self.blocks[worker], self._threads[worker] = [], threads
+
+    def leave(self, worker: W) -> list[int]:
+        self._history = np.delete(self._history, list(self.blocks).index(worker), axis=0)
+        del self._threads[worker]
+        self.changed.discard(worker)
+        return self.blocks.pop(worker)
+
+    def place(self, blocks: Sequence[int]) -> dict[W, list[int]]:
+        """Share out blocks that have no owner, in runs of neighbours."""
+        workers, placed = list(self.blocks), dict[W, list[int]]()
+        owners = schedule(np.ones(len(blocks)), 1 / self._paces(), self._counts())
+        for block, owner in zip(sorted(blocks), owners.tolist(), strict=True):
+            placed.setdefault(workers[owner], []).append(block)
+        for worker, share in placed.items():
+            self.assign(share, worker)
+        return placed
+
+    def assign(self, blocks: Sequence[int], worker: W, former: W | None = None) -> None:
+        if former is not None:
+            gone = set(blocks)
+            self.blocks[former] = [block for block in self.blocks[former] if block not in gone]
+            self.changed.add(former)
+        self.blocks[worker] = [*self.blocks[worker], *blocks]
+        self.changed.add(worker)
+
+    def measure(self, warm: Mapping[W, float], fresh: Mapping[W, float]) -> None:
+        """End a pass with the workers' paces on blocks that they had before, and on new ones."""
+        if fresh and (self.passes or self._first_like_moved):
+            usual = np.median(list(warm.values())) if warm else 0.0
+            extra = [pace - warm.get(worker, usual) for worker, pace in fresh.items()]
+            self.cost = max(float(np.median(extra)), 0.0)
+        paces = warm or fresh
+        measured = np.array([paces.get(worker, np.nan) for worker in self.blocks])
+        self._history = balance.remember(self._history, measured)
+        self.passes += 1
+
+    def rebalance(self, passes: float | None) -> Iterator[tuple[W, W, list[int]]]:
+        """Before a pass: make the moves that pay, and yield each as (from, to, blocks)."""
+        if not self.passes or len(self.blocks) < 2:
+            return
+        passes = max(self.passes, balance.USUAL_PASSES) if passes is None else passes
+        workers, counts = list(self.blocks), self._counts()
+        change = balance.rebalance(counts, self._history, passes, self.overhead, self.cost) - counts
+        takers = np.flatnonzero(change > 0).tolist()
+        for giver in np.flatnonzero(change < 0).tolist():
+            while change[giver]:
+                taker = takers[-1]
+                count = min(-change[giver], change[taker])
+                blocks = self.blocks[workers[giver]][-count:]
+                self.assign(blocks, workers[taker], workers[giver])
+                yield workers[giver], workers[taker], blocks
+                change[[giver, taker]] += count, -count
+                if not change[taker]:
+                    takers.pop()
+
+    def look_again(self, elapsed: float, busy: int) -> float:
+        return balance.look_again(elapsed, busy, self.overhead, self.cost if self.passes else 0.0)
+
+    def steals(
+        self, idle: Mapping[W, float | None], busy: Mapping[W, Progress]
+    ) -> list[tuple[W, W, int]]:
+        """Within a pass: (from, to, how many), given the idle workers' paces in it, if any."""
+        known = dict(zip(self.blocks, self._paces().tolist(), strict=True))
+        seen = {**idle, **{worker: progress.pace for worker, progress in busy.items()}}
+        ratios = [pace / known[worker] for worker, pace in seen.items() if pace]
+        if not (ratios and idle and busy):
+            return []
+        scale, givers, takers = float(np.median(ratios)), list(busy), list(idle)
+        facts = [
+            (p.remaining(known[worker] * scale), p.queued, self.cost * p.resident)
+            for worker, p in busy.items()
+        ]
+        paces = [pace or known[worker] * scale for worker, pace in idle.items()]
+        moves = balance.steals(paces, facts, self.overhead)
+        return [(givers[giver], takers[taker], count) for giver, taker, count in moves]
+
+    def _paces(self) -> np.ndarray:
+        return np.median(self._history[:, -3:], axis=1)
+
+    def _counts(self) -> np.ndarray:
+        return np.array([len(blocks) for blocks in self.blocks.values()])

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from shoalkit.runtime.balance import HISTORY, passes_left, rebalance, split, steals
+
+
+def steady(*paces):
+    return np.repeat(np.array(paces, float)[:, None], HISTORY, axis=1)
+
+
+def test_blocks_are_split_by_speed():
+    # 40 blocks at 4 s each, against 1 s: both end after about 32 s.
+    assert split(160, 40, 1, overhead=0, cost=0) == 32
+    assert split(40.5, 40, 1, overhead=0, cost=0) == 20
+
+
+def test_nothing_moves_unless_the_time_at_stake_is_twice_its_cost():
+    assert split(10.5, 10, 1, overhead=5.0, cost=0) > 0
+    assert split(10.5, 10, 1, overhead=5.5, cost=0) == 0
+    assert split(10.5, 10, 1, overhead=0, cost=20) == 0
+    assert split(10.5, 0, 1, overhead=0, cost=0) == 0
+
+
+def test_the_fastest_idle_worker_relieves_the_one_with_the_longest_to_go():
+    assert steals([2, 1], [(30.5, 30, 0), (40.5, 40, 0)], 0) == [(1, 1, 20), (0, 0, 10)]
+
+
+def test_the_passes_to_come_count():
+    counts, history = np.array([50, 50]), steady(4, 1)
+    assert rebalance(counts, history, 1, 0, cost=20).tolist() == [50, 50]
+    assert rebalance(counts, history, 30, 0, cost=20).tolist() == [20, 80]
+
+
+def test_one_odd_pass_moves_nothing_but_two_do():
+    counts, history = np.array([50, 50]), steady(1, 1)
+    history[0, -1] = 4
+    assert rebalance(counts, history, 100, 0, 0).tolist() == [50, 50]
+    history[0, -2] = 4
+    assert rebalance(counts, history, 100, 0, 0).tolist() == [20, 80]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_plan_keeps_every_block_and_is_near_the_best(seed):
+    rng = np.random.default_rng(seed)
+    counts, paces = rng.integers(1, 60, 30), rng.uniform(1, 4, 30)
+    after = rebalance(counts, steady(*paces), 100, 0, 0)
+    best = np.sort(paces[:, None] * np.arange(1, 2000), axis=None)[counts.sum() - 1]
+    assert after.sum() == counts.sum()
+    assert (after * paces).max() == pytest.approx(best)
+
+
+def test_passes_left():
+    assert passes_left([1.0] * 5, 0, 20) == 15
+    assert passes_left([1e-2] * 5, 1e-4, 300) == pytest.approx(45)
+    assert passes_left([1e-5], 1e-4, 300) == 0
