@@ -138,22 +138,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         return self._scores
 
     def summary(self) -> dict[str, Any]:
-        """The fit in plain numbers, ready for JSON."""
-        check_is_fitted(self)
-        summary = {
-            "n_samples": self.n_samples_,
-            "n_skipped": self.n_skipped_,
-            "n_features": self.n_features_in_,
-            "n_clusters": self.n_clusters_,
-            "sizes": self.sizes_.tolist(),
-            "inertia": self.inertia_,
-            "n_iter": self.n_iter_,
-            "seed": self.seed_,
-            "scores": self.scores_,
-        }
-        if hasattr(self, "k_scores_"):
-            summary |= {"k_scores": self.k_scores_, "k_at_edge": self.k_at_edge_}
-        return summary
+        return super().summary() | {"inertia": self.inertia_, "n_iter": self.n_iter_}
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -26,6 +26,22 @@ class Clusterer(ClusterMixin, BaseEstimator):
     feature_dim: Any
     verbose: bool
 
+    def summary(self) -> dict[str, Any]:
+        """The fit in plain numbers, ready for JSON."""
+        check_is_fitted(self)
+        summary = {
+            "n_samples": self.n_samples_,
+            "n_skipped": self.n_skipped_,
+            "n_features": self.n_features_in_,
+            "n_clusters": self.n_clusters_,
+            "sizes": self.sizes_.tolist(),
+            "seed": self.seed_,
+            "scores": self.scores_,
+        }
+        if hasattr(self, "k_scores_"):
+            summary |= {"k_scores": self.k_scores_, "k_at_edge": self.k_at_edge_}
+        return summary
+
     def to_dataset(self) -> Any:
         """Everything but the labels, as an `xarray.Dataset`."""
         from shoalkit.clustering.stored import to_dataset

@@ -9,7 +9,7 @@ import xarray as xr
 from shoalkit.clustering.settings import plain
 from shoalkit.errors import InputError
 
-ESTIMATORS = ("KMeans",)
+ESTIMATORS = ("KMeans", "SeriesClusterer")
 
 # Fitted arrays: the attribute, its variable and its dimensions.
 ARRAYS = {
@@ -19,11 +19,19 @@ ARRAYS = {
     "shifts_": ("shifts", ("iteration",)),
     "search_history_": ("search_history", ("generation",)),
     "seed_centers_": ("seed_centers", ("cluster", "feature")),
+    "shapes_": ("shapes", ("cluster", "feature")),
+    "spread_": ("spread", ("cluster", "feature")),
+    "subcluster_labels_": ("subcluster_labels", ("subcluster",)),
+    "subcluster_counts_": ("subcluster_counts", ("subcluster",)),
+    "subcluster_sums_": ("subcluster_sums", ("subcluster", "feature")),
+    "subcluster_squares_": ("subcluster_squares", ("subcluster", "feature")),
+    "subcluster_levels_": ("subcluster_levels", ("subcluster", "moment")),
 }
 # Fitted values, each an attribute of the dataset under its name less the underscore.
 VALUES = (
     *("inertia_", "n_iter_", "n_samples_", "n_skipped_", "seed_", "fingerprint_"),
     *("k_scores_", "k_at_edge_", "worker_seconds_", "moves_"),
+    *("threshold_", "distortion_", "provisional_"),
 )
 
 
@@ -48,7 +56,7 @@ def from_dataset(dataset: xr.Dataset) -> Any:
         raise InputError(f"the result holds an unknown estimator, {attrs.get('estimator')!r}")
     kind = getattr(import_module("shoalkit"), attrs["estimator"])
     settings = dict(attrs["settings"])
-    if isinstance(settings["init"], dict):
+    if isinstance(settings.get("init"), dict):
         settings["init"] = kind._search_settings(**settings["init"])
     estimator = kind(**settings, random_state=attrs["seed"])
     fitted = vars(estimator)

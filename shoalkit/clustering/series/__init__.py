@@ -1,0 +1,1 @@
+"""Incremental clustering of time series: compress into subclusters, then cluster those."""

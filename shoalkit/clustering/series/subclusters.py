@@ -1,0 +1,136 @@
+"""Compression: series gathered by affinity into a bounded number of subclusters.
+
+Series are centred and scaled to length 1. The similarity of two is 1 - d^2 / 4 for their Euclidean
+distance d, or (1 + r) / 2 for their correlation r. It is linear in each series, so the affinity
+(mean similarity) to a subcluster follows exactly from its mean, and no member need be kept.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from shoalkit.kernels import series as kernels
+from shoalkit.runtime.blocks import frozen
+
+ALIKE = 1 - 1e-5  # the highest threshold: copies must pass it despite rounding
+CLOSE_SHARE = 0.05  # of a sample, whose nearest neighbours pass the automatic threshold
+
+
+def normalized(rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which rows are usable; those as unit series; and their means and standard deviations."""
+    series, levels = np.empty((len(rows), length), np.float32), np.empty((len(rows), 2))
+    rounding = float(np.finfo(rows.dtype).eps) / 2
+    kernels.normalize(frozen(rows, rows.dtype), rounding, series, levels)
+    usable = ~np.isnan(levels[:, 0])
+    return (usable, series, levels) if usable.all() else (usable, series[usable], levels[usable])
+
+
+def unit(series: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(series, axis=1, keepdims=True)
+    return np.ascontiguousarray(series / np.maximum(lengths, 1e-12), np.float32)
+
+
+def products(series: np.ndarray) -> np.ndarray:
+    """All pairs' dot products. BLAS could round them differently on another number of threads."""
+    table = kernels.table_of(series)
+    out = np.empty((len(series), table.size // series.shape[1]), np.float32)
+    kernels.all_products(np.ascontiguousarray(series, np.float32), table, out)
+    return out[:, : len(series)].astype(np.float64)
+
+
+def automatic_threshold(sample: np.ndarray) -> float:
+    """A similarity that few of the sample have with their nearest neighbour.
+
+    It errs high: the bound on prototypes corrects that by merging the closest subclusters, while
+    nothing can part what a low threshold has mixed.
+    """
+    nearest = (products(sample) - 2 * np.eye(len(sample))).max(axis=1)
+    return min(float(1 + np.quantile(nearest, 1 - CLOSE_SHARE)) / 2, ALIKE)
+
+
+def agglomerate(costs: np.ndarray, masses: np.ndarray, count: int, ward: bool) -> np.ndarray:
+    """Each item's group, after merging down to `count` by Ward's rule or average linkage."""
+    np.fill_diagonal(costs, np.inf)
+    into = np.arange(len(masses))
+    kernels.agglomerate(costs, masses.copy(), int(count), ward, into)
+    return np.unique(into, return_inverse=True)[1]
+
+
+@dataclass
+class Subclusters:
+    """Sums over each subcluster's members, so that two merge by adding."""
+
+    counts: np.ndarray
+    sums: np.ndarray
+    squares: np.ndarray
+    levels: np.ndarray  # of the members' means and standard deviations, in the input's units
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*map(np.concatenate, pairs))
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.sums / self.counts[:, None]
+
+    @property
+    def scatter(self) -> np.ndarray:
+        """The members' mean squared distance to their mean."""
+        return np.maximum(1 - np.square(self.means).sum(axis=1), 0)
+
+    def merged(self, groups: np.ndarray) -> Self:
+        return type(self)(*(_add_up(values, groups) for values in vars(self).values()))
+
+
+def _add_up(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    order = np.argsort(groups, kind="stable")
+    return np.add.reduceat(values[order], np.flatnonzero(np.diff(groups[order], prepend=-1)))
+
+
+@dataclass(frozen=True)
+class Compressor:
+    threshold: float
+    room: int  # the most subclusters to keep
+
+    def compress(
+        self, series: np.ndarray, levels: np.ndarray, rng: np.random.Generator
+    ) -> Subclusters:
+        homes = self._gather(series, np.ones(len(series)), rng.permutation(len(series)), self.room)
+        counts = np.bincount(homes).astype(np.float64)
+        sums, squares = np.zeros((2, len(counts), series.shape[1]))
+        kernels.add_moments(series, homes, sums, squares)
+        found = Subclusters(counts, sums, squares, _add_up(levels, homes))
+        return found.merged(self._shrink(found))
+
+    def join(self, both: Subclusters) -> tuple[Subclusters, np.ndarray]:
+        """Merge summaries that were added, by the same rule. Also gives where each part went."""
+        order = np.argsort(-both.counts, kind="stable")
+        homes = self._gather(both.means.astype(np.float32), both.counts, order, len(both))
+        homes = self._shrink(both.merged(homes))[homes]
+        return both.merged(homes), homes
+
+    def _gather(
+        self, series: np.ndarray, weights: np.ndarray, order: np.ndarray, room: int
+    ) -> np.ndarray:
+        least, spare = 2 * min(self.threshold, ALIKE) - 1, room + room // 2 + 1
+        table, masses = kernels.table_of(series[:0], spare), np.zeros(spare)
+        homes, affinities = np.full(len(series), -1), np.empty(len(series))
+        kernels.sweep(series, weights, order, least, table, masses[:room], homes)
+        # Members that are now below the threshold leave and choose again. The worst go first, so
+        # that the spare room goes to rare shapes.
+        kernels.affinities(series, weights, table, masses, homes, affinities)
+        leaving = np.argsort(affinities, kind="stable")[: np.count_nonzero(affinities < least)]
+        kernels.sweep(series, weights, leaving, least, table, masses, homes)
+        return homes
+
+    def _shrink(self, found: Subclusters) -> np.ndarray:
+        """Groups that fit the room and add the least distortion."""
+        if len(found) <= self.room:
+            return np.arange(len(found))
+        dots, shares = products(found.means), 1 / found.counts
+        apart = np.add.outer(dots.diagonal(), dots.diagonal()) - 2 * dots
+        return agglomerate(apart / np.add.outer(shares, shares), found.counts, self.room, ward=True)

@@ -1,0 +1,156 @@
+"""Squared distances between unit series that forgive a shift or a warp, LANES at a time."""
+
+import numpy as np
+from numpy import ndarray
+
+from shoalkit.kernels.jit import helper, kernel
+from shoalkit.kernels.series import products
+from shoalkit.kernels.simd import LANES, fma, load, maximum, minimum, splat, store, total, where
+
+EUCLIDEAN, SHAPE, DTW = range(3)
+SHORTLIST = 16  # the same on every CPU, so that labels are too
+FAR = 1e30
+
+
+@helper
+def _warped(
+    x: ndarray, table: ndarray, g: int, band: int, toll: float, limit: float, line: ndarray
+) -> object:
+    """DTW with a toll on each step off the diagonal. Gives up once all lanes pass `limit`."""
+    n, far, one = len(x), splat(np.float32(FAR), LANES), splat(np.float32(1), LANES)
+    for j in range(n + 1):
+        store(line, j * LANES, far)
+    store(line, 0, splat(np.float32(0), LANES))
+    for i in range(n):
+        low, value = max(0, i - band), x[i]
+        corner, left, least = load(line, low * LANES, LANES), far, far
+        store(line, low * LANES, far)
+        for j in range(low, min(n, i + band + 1)):
+            gap = load(table, (g * n + j) * LANES, LANES) - value
+            cost, above = gap * gap, load(line, (j + 1) * LANES, LANES)
+            # Only one sum and one minimum wait for the cell to the left.
+            left = minimum(cost + minimum(corner, above + toll), left + (cost + toll))
+            store(line, (j + 1) * LANES, left)
+            corner, least = above, minimum(least, left)
+        if i % 8 == 7 and total(where(least > limit, one, 0)) == LANES:
+            return far
+    return load(line, n * LANES, LANES)
+
+
+@helper
+def _shifted(x: ndarray, table: ndarray, g: int, line: ndarray) -> object:
+    """2 - 2 times the highest cross-correlation: twice k-Shape's distance."""
+    n, zero = len(x), splat(np.float32(0), LANES)
+    for t in range(3 * n + 4):
+        line[t] = x[t - n] if n <= t < 2 * n else 0
+    best = zero
+    for shift in range(0, 2 * n, 4):
+        a = b = c = d = zero
+        for t in range(max(0, n - shift - 3), min(n, 2 * n - shift)):
+            values, at = load(table, (g * n + t) * LANES, LANES), np.uint64(t + shift)
+            a = fma(values, line[at], a)
+            b = fma(values, line[at + np.uint64(1)], b)
+            c = fma(values, line[at + np.uint64(2)], c)
+            d = fma(values, line[at + np.uint64(3)], d)
+        best = maximum(best, maximum(maximum(a, b), maximum(c, d)))
+    return maximum(best * -2 + 2, 0)
+
+
+@kernel
+def lower_triangle(
+    series: ndarray, table: ndarray, kind: int, band: int, toll: float, first: int, out: ndarray
+) -> None:
+    """Distances from `series`, which are the table's from `first` on, to all before them."""
+    line = np.empty((series.shape[1] + 2) * LANES, np.float32)
+    for i in range(len(series)):
+        for g in range((first + i) // LANES + 1):
+            if kind == DTW:
+                found = _warped(series[i], table, g, band, toll, FAR, line)
+            else:
+                found = _shifted(series[i], table, g, line)
+            store(out, i * out.shape[1] + g * LANES, found)
+
+
+@kernel
+def nearest_prototypes(
+    series: ndarray,
+    table: ndarray,
+    clusters: ndarray,
+    reach: ndarray,
+    coarse: ndarray,
+    prototypes: ndarray,
+    kind: int,
+    band: int,
+    toll: float,
+    out: ndarray,
+) -> None:
+    """For each series, a prototype that decides its cluster.
+
+    Candidates come in order of correlation. Only the shortlist is measured, and not even that if
+    it names one cluster, unless the first's correlation is below its `reach`: then all are.
+    `coarse` and `prototypes` are the series and the table's rows at the metric's resolution.
+    """
+    count, n = prototypes.shape
+    scores, found = np.empty(len(table) * LANES, np.float32), np.empty(LANES, np.float32)
+    line, tile = np.empty((n + 2) * LANES, np.float32), np.zeros((1, n, LANES), np.float32)
+    ranked = np.empty(count + 1, np.int64)
+    for i in range(len(series)):
+        products(series[i], table, count, scores)
+        wanted = _rank(scores, count, 1 if kind == EUCLIDEAN else SHORTLIST, ranked)
+        out[i], doubt = ranked[0], False
+        if kind != EUCLIDEAN and scores[ranked[0]] < reach[ranked[0]]:
+            wanted = _rank(scores, count, count, ranked)
+        for place in range(wanted):
+            doubt |= clusters[ranked[place]] != clusters[ranked[0]]
+        best = FAR
+        for start in range(0, wanted if doubt else 0, LANES):
+            for lane in range(LANES):
+                candidate = prototypes[ranked[min(start + lane, wanted - 1)]]
+                for t in range(n):
+                    tile[0, t, lane] = candidate[t]
+            if kind == DTW:
+                store(found, 0, _warped(coarse[i], tile, 0, band, toll, best, line))
+            else:
+                store(found, 0, _shifted(coarse[i], tile, 0, line))
+            for lane in range(min(LANES, wanted - start)):
+                if found[lane] < best:
+                    out[i], best = ranked[start + lane], found[lane]
+
+
+@helper
+def _rank(scores: ndarray, count: int, wanted: int, ranked: ndarray) -> int:
+    """Put the places of the highest scores in `ranked`, highest first; give their number."""
+    held, lowest = 0, np.float32(-FAR)
+    for j in range(count):
+        if scores[j] > lowest:
+            at = held
+            while at and scores[np.uint64(ranked[np.uint64(at - 1)])] < scores[j]:
+                ranked[np.uint64(at)] = ranked[np.uint64(at - 1)]
+                at -= 1
+            ranked[at], held = j, min(held + 1, wanted)
+            if held == wanted:
+                lowest = scores[ranked[held - 1]]
+    return held
+
+
+@kernel
+def warp_paths(series: ndarray, model: ndarray, band: int, toll: float, out: ndarray) -> None:
+    """For each series and each time of `model`, the series' time that DTW matches to it."""
+    n = len(model)
+    costs = np.empty((n + 1, n + 1))
+    for i in range(n + 1):
+        for j in range(n + 1):
+            costs[i, j] = FAR if i or j else 0
+    for s in range(len(series)):
+        for i in range(n):
+            for j in range(max(0, i - band), min(n, i + band + 1)):
+                before = min(costs[i, j], min(costs[i, j + 1], costs[i + 1, j]) + toll)
+                costs[i + 1, j + 1] = before + (model[i] - series[s, j]) ** 2
+        j = n - 1
+        for i in range(n - 1, -1, -1):
+            last = j
+            while j and costs[i + 1, j] + toll < min(costs[i, j], costs[i, j + 1] + toll):
+                j -= 1
+            out[s, i] = (j + last) / 2
+            if j and costs[i, j] <= costs[i, j + 1] + toll:
+                j -= 1
