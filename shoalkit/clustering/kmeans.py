@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 
 from shoalkit.clustering.base import CenterClusterer
+from shoalkit.clustering.choose_k import choose_k, keeps_groups
 from shoalkit.clustering.job import Job
 from shoalkit.clustering.lloyd import lloyd_step, sum_of_squares
 from shoalkit.clustering.moves import Swarm
+from shoalkit.clustering.partition import Partition
 from shoalkit.clustering.streams import stream
 from shoalkit.clustering.swarm import swarm_search
 from shoalkit.runtime.tasks import Tasks
 
-FINALISTS = 3
+FINALISTS = 3  # of the swarm's members, compared on more rows than it searched
+LARGE_EFFORT = 2  # on large inputs the passes dwarf the search, so it can afford more
 
 
 class KMeans(CenterClusterer):
@@ -107,15 +110,25 @@ class KMeans(CenterClusterer):
         return centers
 
     def _seeded(self, job: Job) -> np.ndarray:
-        k = self._k_bounds()[0]
-        samples = job.samples(k)
+        k, most = self._k_bounds()
+        samples, choice = job.samples(most or k), None
+        sample = samples.small
+        if self.n_clusters == "auto":
+            choice = choose_k(job, sample, k, most)
+            k, self.k_scores_, self.k_at_edge_ = len(choice.centers), choice.table, choice.at_edge
         if self.init in ("k-means++", "random"):
-            draw = samples.small.random_rows if self.init == "random" else samples.small.plus_plus
+            draw = sample.random_rows if self.init == "random" else sample.plus_plus
             leaders = [draw(k, stream(job.seed, "start"))]
+            if choice or not samples.whole:
+                leaders = [Partition(sample, leaders[0], steps=self.max_iter).centers]
         else:
             settings = Swarm() if self.init == "swarm" else self.init
-            with Tasks(samples.small, job.n_jobs) as tasks:
-                swarm = swarm_search(tasks, k, settings, self.effort, job.seed, job.checkpoint)
+            effort = self.effort * (1 if samples.large is None else LARGE_EFFORT)
+            known = choice.centers if choice else None
+            with Tasks(sample, job.n_jobs) as tasks:
+                swarm = swarm_search(tasks, k, settings, effort, job.seed, job.checkpoint, known)
             leaders = swarm.leaders(FINALISTS)
             self.search_history_ = swarm.history / job.frame.unit**2
+        if choice and not keeps_groups(sample, choice, leaders[0]):
+            leaders = [choice.centers]
         return job.refine(samples, leaders, lloyd_step, sum_of_squares)
