@@ -192,7 +192,7 @@ def _choose(data: xr.Dataset, options: ReadOptions, fitted: dict | None) -> xr.D
     names = stored["used"] if stored else named or list(map(str, positions))
     kinds = dict.fromkeys(names, "number")
     if fitted:
-        columns = match_columns(names, bool(named), kinds, options, fitted["columns"])
+        columns = match_columns(names, bool(named), kinds, options, fitted)
     else:
         columns = choose_columns(names, kinds, options)
     at = dict(zip(names, positions, strict=True))

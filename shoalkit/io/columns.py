@@ -12,6 +12,7 @@ from shoalkit.io.files import listed
 from shoalkit.io.options import ReadOptions
 
 ROLES = ("label", "id", "weight")
+ANY_WIDTH = ("SeriesClusterer",)  # estimators that take rows of another length than they saw
 ID_NAME = re.compile(r"(?i:id|idx|index|row|row_?num\w*|no\.?|nr\.?|#|.*[_ .]id)|.*[a-z]I[dD]")
 REASONS = {
     "text": "text; --encode would use it",
@@ -85,31 +86,38 @@ def choose_columns(
 
 
 def match_columns(
-    names: Sequence[str], named: bool, kinds: dict[str, str], options: ReadOptions, fitted: dict
+    names: Sequence[str], named: bool, kinds: dict[str, str], options: ReadOptions, result: dict
 ) -> dict[str, Any]:
     """Choose the columns that a model was fitted on, in its order.
 
     Names decide where both sides have them. Otherwise positions do: those of the fitted table
     if this one is as wide, else those of the columns that would be clustered here.
     """
-    finder, wanted = Finder(names), fitted["used"]
-    chosen = None
+    finder, fitted = Finder(names), result["columns"]
+    wanted, chosen = fitted["used"], None
+    any_width = result.get("estimator") in ANY_WIDTH
     by_hand = options.columns or (not named and (options.drop or options.label or options.id))
     if named and fitted["named"] and not options.columns:
-        if absent := [name for name in wanted if finder.named(name) is None]:
+        absent = [name for name in wanted if finder.named(name) is None]
+        if absent and not any_width:
             raise InputError(
                 f"the input lacks the fitted columns {listed(absent)}; if they have other names "
                 "here, list those in the same order with --columns"
             )
-        chosen = [finder.named(name) or name for name in wanted]
+        chosen = None if absent else [finder.named(name) or name for name in wanted]
     elif len(names) == len(fitted["all"]) and not by_hand:
         here = dict(zip(fitted["all"], names, strict=True))
         chosen = [here[name] for name in wanted]
     changes: dict[str, Any] = {"columns": chosen, "drop": None} if chosen else {}
+    if any_width and not (chosen or by_hand) and named == fitted["named"]:
+        others = [fitted.get(role) for role in ROLES] + [
+            n for n, why in fitted["left_out"].items() if why != "empty"
+        ]
+        changes["drop"] = [*(options.drop or ()), *(n for n in others if n and finder.named(n))]
     if options.id is None and named and fitted["named"] and "id" in fitted:
         changes["id"] = finder.named(fitted["id"])
     columns = choose_columns(names, kinds, options.but(changes))
-    if len(columns["used"]) != len(wanted):
+    if len(columns["used"]) != len(wanted) and not any_width:
         raise InputError(
             f"the result was fitted on {len(wanted)} columns, but the input offers "
             f"{len(columns['used'])}; choose them with --columns or --drop"

@@ -1,7 +1,7 @@
 """Labels as a CSV or Parquet table, beside whatever names their rows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from math import prod
 from pathlib import Path
@@ -32,16 +32,18 @@ def is_ours(path: Path) -> bool:
     if path.suffix.lower() == ".csv":
         # CSV has nowhere to keep a mark, so it is known by its quoted headings.
         with path.open("rb") as file:
-            return bool(re.fullmatch(rb'("[^"]*",){1,4}"cluster"\n', file.readline(2**16)))
+            return bool(re.fullmatch(rb'("[^"]*",){1,6}"cluster"\n', file.readline(2**16)))
     try:
         return b"shoalkit_format" in (pq.read_schema(path).metadata or {})
     except pa.ArrowInvalid:
         return False
 
 
-def export(path: Path, result: xr.Dataset, id_name: str | None, replaces: Path) -> None:
-    """Write `labels` with the ids, or else the row numbers or the grid's coordinates."""
-    tables = _tables(result, id_name)
+def export(
+    path: Path, result: xr.Dataset, id_name: str | None, replaces: Path, extra: Sequence[str] = ()
+) -> None:
+    """Write `labels` and `extra` variables beside the ids, row numbers or grid coordinates."""
+    tables = _tables(result, id_name, extra)
     if path.suffix.lower() == ".csv":
         tables = map(_as_text, tables)
     first = next(tables)
@@ -60,7 +62,7 @@ def export(path: Path, result: xr.Dataset, id_name: str | None, replaces: Path) 
             writer.write_table(table)
 
 
-def _tables(result: xr.Dataset, id_name: str | None) -> Iterator[pa.Table]:
+def _tables(result: xr.Dataset, id_name: str | None, extra: Sequence[str]) -> Iterator[pa.Table]:
     labels = result["labels"]
     lead, step = labels.dims[0], max(ROWS // prod(labels.shape[1:]), 1)
     for start in range(0, len(labels), step):
@@ -71,7 +73,9 @@ def _tables(result: xr.Dataset, id_name: str | None) -> Iterator[pa.Table]:
         if "id" in part:
             keys = {"id" if id_name in (None, "cluster") else str(id_name): part["id"]}
         columns = {}
-        for name, array in (keys | {"cluster": part["labels"]}).items():
+        for name, array in (
+            keys | {name: part[name] for name in extra} | {"cluster": part["labels"]}
+        ).items():
             values = array.variable.set_dims(dict(part["labels"].sizes)).values.ravel()
             # Objects are text, or dates in a calendar that Arrow does not have.
             columns[name] = list(map(str, values)) if values.dtype.kind in "OT" else values

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from shoalkit.errors import InputError
 from shoalkit.io.cells import DATE, MISSING, NUMBER
@@ -15,6 +15,8 @@ from shoalkit.io.options import MAX_COLUMNS, ReadOptions
 DELIMITERS = "\t;,| "  # a space stands for any run of white space
 SAMPLE_ROWS = 400
 SAMPLE_CHARACTERS = 300_000
+
+SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 
 _number = re.compile(NUMBER).fullmatch
 Row = list[str]
@@ -62,7 +64,7 @@ class Layout:
 
     def _is_comment(self, line: str) -> bool:
         line = line.lstrip()
-        if not line.startswith(("#", "```")) or line.startswith("#N/A"):
+        if not line.startswith(("#", "```")) or SPREADSHEET_ERROR.match(line):
             return False
         # "#ff0000,1,2" is a row if it is as wide as one and the first column holds text.
         if line[0] == "#" and line[1:2].strip(" #") and not (self.numeric and self.numeric[0]):
@@ -74,12 +76,20 @@ def find_layout(head: str, name: str, options: ReadOptions) -> Layout:
     """The layout of the table that starts with `head`."""
     lines = head.split("\n")
     trials = [_sample(lines, delimiter) for delimiter in options.delimiter or DELIMITERS]
-    layout, numbers, rows = max(trials, key=lambda trial: _regularity(trial[2]))
+    if options.ragged:  # widths say nothing, so the delimiter that gives most numbers wins
+        layout, numbers, rows = max(
+            trials, key=lambda t: sum(map(bool, map(_number, chain(*t[2]))))
+        )
+    else:
+        layout, numbers, rows = max(trials, key=lambda t: _regularity(t[2], t[0].delimiter))
     if not rows:
         raise InputError(f"{name} holds no rows")
     width = _width(rows)
-    if width == 1 and not options.delimiter:
+    if width == 1 and not (options.delimiter or options.ragged):
         layout, numbers, rows = _sample(lines, ",")
+    if options.ragged:
+        width = max(map(len, rows))
+        rows = [row + [""] * (width - len(row)) for row in rows]
     if width > MAX_COLUMNS:
         raise InputError(f"{name} has {width:,} columns; the limit is {MAX_COLUMNS:,}")
 
@@ -138,25 +148,30 @@ def _width(rows: list[Row]) -> int:
     if not counts:
         return 1
     width = max(counts, key=lambda width: (counts[width], width))
-    return width if counts[width] >= widths[widths.index(width) :].count(1) else 1
+    return width if counts[width] > widths[widths.index(width) :].count(1) else 1
 
 
-def _regularity(rows: list[Row]) -> tuple[int, float]:
+def _regularity(rows: list[Row], delimiter: str) -> tuple[int, float]:
     """How well a delimiter fits: the rows that agree on a width, then their share of numbers."""
     width = _width(rows)
     full = [row for row in rows if len(row) == width > 1]
     cells = [cell for row in full[-20:] for cell in row[:50] if cell]
-    return len(full), sum(map(bool, map(_number, cells))) / max(len(cells), 1)
+    share = sum(map(bool, map(_number, cells))) / max(len(cells), 1)
+    # Spaces also occur inside cells, so they win a tie only if they leave nothing but numbers.
+    return len(full), share if delimiter != " " or share == 1 else -1
 
 
 def _decimal_mark(columns: list[Row], layout: Layout, name: str) -> str | None:
     """The mark that some number proves; "1,234" proves neither."""
     proofs, doubt = {}, None
     for column, numeric in zip(columns[:2000], layout.numeric, strict=False):
+        whole = any(map(str.isdecimal, column))
         for cell in filter(_number, column if numeric else ()):
             marks = re.findall("[.,]", cell)
             if re.fullmatch(r"[-+]?[1-9]\d?\d?[.,]\d{3}", cell):
-                doubt = cell if marks == [","] or layout.delimiter == ";" else doubt
+                # 1.234 is in doubt only where a spreadsheet may have grouped whole numbers.
+                grouped = layout.delimiter == ";" or (layout.delimiter == "\t" and whole)
+                doubt = cell if marks == [","] or grouped else doubt
             elif marks and marks.count(marks[-1]) == 1:
                 proofs[marks[-1]] = cell
     if len(proofs) == 1 or not (proofs or doubt):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from shoalkit.errors import InputError
 
 MAX_COLUMNS = 100_000
-MAX_LINE = 2**24  # characters
+MAX_LINE = 2**24  # bytes
 
 _JETS = [f"jet_{i}_{part}" for i in range(1, 5) for part in ("pt", "eta", "phi", "b_tag")]
 _LEPTONS = [f"lepton_{i}_{part}" for i in (1, 2) for part in ("pt", "eta", "phi")]
@@ -52,6 +52,7 @@ class ReadOptions(ColumnOptions):
     header: Annotated[bool | None, "Whether the first row holds names."] = None
     delimiter: Annotated[str | None, "One character, 'tab' or 'space'."] = None
     decimal: Annotated[Literal[".", ","] | None, "The decimal mark."] = None
+    ragged: Annotated[bool, "Rows differ in length; short ones end in missing values."] = False
     skip_rows: Annotated[int, "Lines to pass over at the top of each file."] = 0
     na: Annotated[Names, "Another way in which missing values are written."] = None
     dates: Annotated[Literal["day-first", "month-first"] | None, "How to read 01/02/2024."] = None

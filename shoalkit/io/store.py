@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from importlib.metadata import version
 from math import ceil, prod
 from pathlib import Path
@@ -76,19 +77,20 @@ def write_rows(path: Path, parts: Iterable[dict[str, np.ndarray]], names: Sequen
     """Start a store from rows whose number is not known beforehand."""
     write_dataset(path, xr.Dataset(coords={"feature": list(names)}))
     columns: dict[str, _Appender] = {}
-    for part in parts:
-        for name, values in part.items():
-            if name not in columns:
-                columns[name] = _Appender(path, name, values)
-            columns[name].add(values)
-    for column in columns.values():
-        column.flush()
+    with ThreadPoolExecutor(1) as writer:
+        for part in parts:
+            for name, values in part.items():
+                if name not in columns:
+                    columns[name] = _Appender(path, name, values, writer)
+                columns[name].add(values)
+        for column in columns.values():
+            column.flush().result()
 
 
 class _Appender:
-    """Grows an array a whole shard at a time."""
+    """Grows an array a whole shard at a time, filling one buffer while the other is written."""
 
-    def __init__(self, path: Path, name: str, first: np.ndarray) -> None:
+    def __init__(self, path: Path, name: str, first: np.ndarray, writer: Executor) -> None:
         row = first.shape[1:]
         self.array = zarr.open_group(path).create_array(
             name,
@@ -98,7 +100,11 @@ class _Appender:
             config={"write_empty_chunks": True},
             **_layout(name, (2**60, *row), first.dtype),
         )
-        self.shard, self.filled = np.empty(self.array.shards or self.array.chunks, first.dtype), 0
+        self.shard, self.spare = np.empty(
+            (2, *(self.array.shards or self.array.chunks)), first.dtype
+        )
+        self.filled, self.writer = 0, writer
+        self.writing: Future[Any] = writer.submit(int)
 
     def add(self, values: np.ndarray) -> None:
         while len(values):
@@ -108,10 +114,12 @@ class _Appender:
             if self.filled == len(self.shard):
                 self.flush()
 
-    def flush(self) -> None:
+    def flush(self) -> Future[Any]:
+        self.writing.result()
         if self.filled:
-            self.array.append(self.shard[: self.filled])
-        self.filled = 0
+            self.writing = self.writer.submit(self.array.append, self.shard[: self.filled])
+            self.shard, self.spare, self.filled = self.spare, self.shard, 0
+        return self.writing
 
 
 def seal(path: Path, kind: str, attrs: dict[str, Any]) -> None:

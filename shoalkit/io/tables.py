@@ -25,7 +25,7 @@ from shoalkit.io.columns import (
     refuse_mostly_missing,
 )
 from shoalkit.io.files import Source, listed
-from shoalkit.io.options import PRESETS, ReadOptions
+from shoalkit.io.options import MAX_COLUMNS, PRESETS, ReadOptions
 from shoalkit.io.parquet import ParquetTable
 from shoalkit.io.store import BLOCK_VALUES, seal, write_rows
 from shoalkit.io.text import TextTable
@@ -34,6 +34,15 @@ from shoalkit.progress import stage
 MAX_THREADS = 8  # one thread reads, and cannot feed more
 T = TypeVar("T")
 Part = dict[str, np.ndarray]  # some rows of the features and of each role's column
+
+
+def open_table(source: Source, options: ReadOptions, width: int = 0) -> Table:
+    """One file as a table; a text table is padded to `width` columns."""
+    if source.format == "parquet":
+        return ParquetTable(source, options)
+    table = TextTable(source, options)
+    table.widen(width)
+    return table
 
 
 class _Reread(Exception):
@@ -51,7 +60,12 @@ class TableReader:
     ) -> None:
         self.sources, self.options, self.fitted = sources, options, fitted
         self.threads = min(threads, MAX_THREADS)
-        self.first = first = self._open(sources[0])
+        self.width = 0
+        if options.ragged and sources[0].format == "text":
+            self.width = max(TextTable(source, options).widest() for source in sources)
+            if self.width > MAX_COLUMNS:
+                raise InputError(f"a row has {self.width:,} cells; the limit is {MAX_COLUMNS:,}")
+        self.first = first = open_table(sources[0], options, self.width)
         if options.preset and len(names := PRESETS[options.preset]) != len(first.names):
             raise InputError(
                 f"{sources[0].name} has {len(first.names)} columns, but the {options.preset} "
@@ -67,6 +81,8 @@ class TableReader:
         for name, kind in self.kinds.items():
             if name in first.index:
                 self.kinds[name] = "saved index"
+            elif kind == "empty" and self.width:
+                self.kinds[name] = "number"
             elif kind == "number" and counts_rows(head, name):
                 self.kinds[name] = "row numbers"
         categorical = Finder(first.names).many(options.categorical, "categorical")
@@ -107,8 +123,8 @@ class TableReader:
         """The names of the features, and the attributes that say how they were made."""
         first, encoding = self.first, None
         if self.fitted:
-            encoding, fitted = self.fitted.get("encoding"), self.fitted["columns"]
-            columns = match_columns(first.names, first.named, self.kinds, self.options, fitted)
+            encoding = self.fitted.get("encoding")
+            columns = match_columns(first.names, first.named, self.kinds, self.options, self.fitted)
         else:
             columns = choose_columns(first.names, self.kinds, self.options)
             if self.options.encode:
@@ -138,6 +154,7 @@ class TableReader:
     ) -> Generator[Part, None, None]:
         used, roles = columns["used"], {role: columns[role] for role in ROLES if role in columns}
         unsure = ("empty",) if encoding else ("empty", "text")
+        was = dict(self.kinds)
         watched = [
             name
             for name, reason in columns["left_out"].items()
@@ -146,11 +163,10 @@ class TableReader:
         text = [used[i] for i, entry in enumerate(encoding or ()) if entry["kind"] != "number"]
 
         def convert(batch: Batch) -> tuple[Part, np.ndarray | None]:
-            for name in watched:
-                kind = batch.kind(name, 100)
-                if kind == "number" or self.kinds[name] == "empty" != kind:
-                    self.kinds[name] = kind
-                    raise _Reread
+            seen = {name: batch.kind(name, 100) for name in watched}
+            if news := {n: k for n, k in seen.items() if k == "number" or was[n] == "empty" != k}:
+                self.kinds |= news
+                raise _Reread
             if encoding:
                 features = encode.apply(batch, used, encoding)
             else:
@@ -219,14 +235,11 @@ class TableReader:
             raise _Reread
         return part | {"features": features}
 
-    def _open(self, source: Source) -> Table:
-        return (ParquetTable if source.format == "parquet" else TextTable)(source, self.options)
-
     def _batches(self, wanted: Sequence[str], text: Sequence[str], shrink: int = 1) -> Generator:
         yield from self.first.batches(wanted, text, shrink)
         names = self.first.names
         for source in self.sources[1:]:
-            table = self._open(source)
+            table = open_table(source, self.options, self.width)
             if not table.named and len(table.names) == len(names):
                 table.names = names
             elif odd := sorted(set(names).symmetric_difference(table.names)):
@@ -255,7 +268,7 @@ class TableReader:
             closing(self._batches(wanted, text, shrink)) as batches,
         ):
             total = 0
-            for rows, result in _ahead(
+            for rows, result in ahead(
                 (pool.submit(run, parse) for parse in batches), self.threads + 1
             ):
                 if result is not None:
@@ -264,7 +277,8 @@ class TableReader:
                     yield result
 
 
-def _ahead(futures: Iterable[Future[T]], count: int) -> Generator[T, None, None]:
+def ahead(futures: Iterable[Future[T]], count: int) -> Generator[T, None, None]:
+    """Results in order, with `count` more futures started meanwhile."""
     waiting: deque[Future[T]] = deque()
     for future in futures:
         waiting.append(future)

@@ -47,7 +47,7 @@ def fit(
 
         with steps.computing(where) as limits:
             estimator.set_params(checkpoint=space.checkpoint, **limits)
-            estimator.fit(features, sample_weight=data.get("weight"))
+            estimator.fit(features, **{"sample_weight": data["weight"]} if "weight" in data else {})
             summary = estimator.summary()
             if 2 * summary["n_skipped"] > summary["n_samples"] and not reading.allow_missing:
                 try:

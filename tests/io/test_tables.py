@@ -76,6 +76,7 @@ NAMED = {
     "trailing commas": CLEAN.replace("\n", ",\n"),
     "trailing commas below the header": lines(HEADER, *(row + "," for row in ROWS)),
     "bare delimiters below": CLEAN + ",,\n,,\n",
+    "totals": lines("who,a,b,c", *(f"x,{row}" for row in ROWS), "Total,200,201,202"),
     "numpy's header": saved(header="a b c"),
     "text with line breaks": FRAME.assign(note='x,\n# "y"\n\nz').to_csv(index=False),
     "a stray quote": lines("a,b,c,size", ROWS[0] + ',5" disk', *(r + ",big" for r in ROWS[1:])),
@@ -132,6 +133,8 @@ def test_other_missing_marks_and_thousands(read):
 REFUSED = {
     "a word": (lines(HEADER, *ROWS[:5], "", "1,oops,3", *ROWS[5:]), "line 8: 'oops' in column 'b'"),
     "a word in the first row": (lines("1,oops,3", *ROWS), "line 1.*--no-header"),
+    "a spreadsheet's error": (lines(HEADER, *ROWS, "#DIV/0!,2,3"), "line 42: '#DIV/0!'"),
+    "1.234 among whole numbers": (lines("a\tb", "999\t5", "1.234\t6"), "--decimal"),
     "percentages": (lines("a,b", *(f"{x},{i}%" for i, x in enumerate(X[:, 0]))), "'0%'"),
     "infinity": (lines(HEADER, *ROWS, "1,2,-inf"), "line 42.*column 'c' is infinite"),
     "a short row": (lines(HEADER, *ROWS[:3], "1,2", *ROWS[3:]), "line 5 has 2 cells"),
@@ -173,6 +176,15 @@ def test_options_settle_what_is_ambiguous(read):
     assert read(REFUSED["mostly missing"][0], allow_missing=True).sizes["sample"] == 40
     single = read(REFUSED["one column of decimal commas"][0], delimiter=";")
     assert single["features"].values.tolist() == [[5.1], [4.9], [3.2]]
+
+
+@pytest.mark.parametrize("mark", [",", " ", "\t"])
+def test_ragged_rows_are_padded_on_request(tmp_path, mark):
+    rows = [[0.5] * n for n in [*[2, 4, 3] * 200, 6, 9]]
+    for name, part in (("a.txt", rows[:-1]), ("b.txt", rows[-1:])):
+        (tmp_path / name).write_text(lines(*(mark.join(map(str, row)) for row in part)))
+    data = open_data(tmp_path, ragged=True, allow_missing=True)
+    np.testing.assert_array_equal(data["features"], pd.DataFrame(rows))
 
 
 def test_columns_are_chosen_and_accounted_for(read):
