@@ -11,6 +11,7 @@ _HOMES = {
     "InputError": "errors",
     "KMeans": "clustering.kmeans",
     "Swarm": "clustering.moves",
+    "agreement": "clustering.scores",
     "load": "workflows.predict",
     "open_data": "io.data",
     "SeriesClusterer": "clustering.series.clusterer",

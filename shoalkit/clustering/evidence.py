@@ -13,6 +13,7 @@ ROWS_PER_AXIS = 8  # with fewer, shapes cannot be told from chance and clusters 
 NAMING_COST = 1.05
 THINNEST = 1e-4  # of the mean variance, so that a column of few values cannot gain without bound
 NEIGHBOURS = 4
+DOUBT = 1.5  # standard errors by which a dip must show
 TAIL = 3.0  # one row is a group of its own from this many times its neighbour's radius
 DIP = 0.8  # the density between two groups, as a share of the thinner one's, at most
 
@@ -94,5 +95,6 @@ def _tie(partition: Partition, members: list[np.ndarray], a: int, b: int) -> flo
     rows = np.concatenate([members[a], members[b]])
     along = (sample.rows[rows] - partition.centers[a]) @ way / (way @ way)
     spots = np.array([0, 1, 0.3, 0.5, 0.7])
-    density = np.exp(-0.5 * ((along - spots[:, None]) / 0.1) ** 2) @ sample.weights[rows]
-    return float(density[2:].min() / (density[:2].min() + 1e-300))
+    shares = np.exp(-0.5 * ((along - spots[:, None]) / 0.1) ** 2) * sample.weights[rows]
+    density, noise = shares.sum(axis=1), np.linalg.norm(shares, axis=1)
+    return float((density + DOUBT * noise)[2:].min() / (density[:2].min() + 1e-300))

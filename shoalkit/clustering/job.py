@@ -14,6 +14,7 @@ from shoalkit.clustering.sample import Sample, coreset, every_row
 from shoalkit.clustering.streams import stream
 from shoalkit.clustering.survey import Survey
 from shoalkit.progress import Report, stage
+from shoalkit.runtime.balance import passes_left
 from shoalkit.runtime.base import Runtime
 
 SEARCH_ROWS, SEARCH_ROWS_PER_CLUSTER = 16_000, 100
@@ -118,6 +119,7 @@ class Job:
             centers, shifts = saved["centers"], saved["shifts"].tolist()
         variance = self.variance or 1.0
         while len(shifts) < most and not (shifts and shifts[-1] <= self.tol):
+            runtime.expect(passes_left(shifts, self.tol, most))
             before, centers = centers, step(runtime, frame, centers)
             shifts.append(float(np.square((centers - before) * frame.scale).sum()) / variance)
             checkpoint.put("passes", centers=centers, shifts=shifts)

@@ -31,7 +31,12 @@ class Sample:
 
     @classmethod
     def of(cls, rows: np.ndarray, weights: np.ndarray, frame: Frame) -> Self:
-        entered = frame.enter(rows).clip(-np.finfo(rows.dtype).max, np.finfo(rows.dtype).max)
+        most = np.finfo(rows.dtype).max
+        with np.errstate(over="ignore"):  # in the rows' own type, and in place: samples are large
+            entered = rows - frame.shift.astype(rows.dtype)
+            entered.clip(-most, most, out=entered)
+            entered *= frame.scale.clip(max=most).astype(rows.dtype)
+            entered.clip(-most, most, out=entered)
         return cls(frozen(entered, rows.dtype), frozen(weights, np.float64))
 
     def __len__(self) -> int:

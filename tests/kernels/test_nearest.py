@@ -1,0 +1,93 @@
+import math
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from shoalkit.clustering.assignment import Assignment, assign
+from shoalkit.clustering.frame import Frame
+from shoalkit.kernels import sums
+from shoalkit.kernels.tiles import padded
+from shoalkit.runtime.blocks import NO_WEIGHTS, frozen
+
+
+def nearest(rows, centers):
+    return cdist(rows, centers, "sqeuclidean").argmin(axis=1)
+
+
+def frame_of(rows):
+    return Frame.around(rows, np.ones(rows.shape[1]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(25))
+def test_labels_and_sums_follow_moving_centres(seed, dtype):
+    rng = np.random.default_rng(seed)
+    n, d, k = rng.integers(1, 9000), rng.choice([1, 2, 7, 16, 17, 33, 130]), rng.integers(1, 40)
+    size = 10.0 ** rng.integers(-8, 9)
+    rows = frozen((rng.standard_normal((n, d)) + rng.choice([0, 1000])) * size, dtype)
+    weights = frozen(rng.integers(0, 4, n) / 3, np.float64)
+    centers = rows[rng.integers(n, size=k)] + rng.standard_normal((k, d)) * size / 10
+    state = Assignment(n, frame_of(rows), padded(centers))
+    for step in (0, 1, 0.1, 0.001, 0.03):
+        centers = centers + step * size * rng.standard_normal((k, d)) * (rng.random((k, 1)) < 0.5)
+        state.update(rows, weights, padded(centers))
+        labels = nearest(rows, centers)
+        np.testing.assert_array_equal(state.labels, labels)
+    expected = [math.fsum((rows[:, 0] * weights)[labels == j]) for j in range(k)]
+    np.testing.assert_array_equal(state.sums.sum(axis=0)[:, 0], expected)
+
+
+def test_settled_rows_are_not_read():
+    rows = frozen(np.random.default_rng(0).standard_normal((20_000, 4)), np.float32)
+    state = Assignment(len(rows), frame_of(rows), padded(rows[:8]))
+    assert state.update(rows, NO_WEIGHTS, state.centers) == len(rows)
+    assert state.update(rows, NO_WEIGHTS, padded(rows[:8] + 0.001)) < len(rows) / 20
+
+
+def test_ties_go_to_the_first_centre():
+    rows = frozen(np.indices((9, 9)).reshape(2, -1).T, np.float32)
+    centers = np.array([[0.0, 0], [8, 8], [0, 8], [8, 8], [4, 4]])
+    labels = assign(rows, frame_of(rows), centers).labels
+    np.testing.assert_array_equal(labels, nearest(rows, centers))
+
+
+@pytest.mark.parametrize("far", [1e6, 1e15, 1e25, 9.97e36])
+def test_an_outlier_that_passes_through_a_cluster_leaves_no_trace(far):
+    rows = np.random.default_rng(0).standard_normal((500, 3))
+    rows[7] = far
+    rows = frozen(rows, np.float32)
+    state = Assignment(len(rows), frame_of(rows), padded(rows[:3]))
+    state.update(rows, NO_WEIGHTS, state.centers)
+    centers = rows[[0, 1, 7]]
+    state.update(rows, NO_WEIGHTS, padded(centers))
+    np.testing.assert_array_equal(state.labels, nearest(rows, centers))
+    expected = [rows[state.labels == j].sum(axis=0, dtype=float) for j in range(3)]
+    np.testing.assert_allclose(state.sums.sum(axis=0)[:, :3], expected, rtol=1e-12)
+
+
+def test_merging_in_any_order_gives_the_exact_sum():
+    rng = np.random.default_rng(0)
+    parts = rng.standard_normal((200, 50)) * 10.0 ** rng.integers(-6, 6, (200, 50))
+    for _ in range(5):
+        pile = [sums.as_sum(part) for part in parts]
+        while len(pile) > 1:
+            pile.append(sums.merge(*(pile.pop(rng.integers(len(pile))) for _ in range(2))))
+        np.testing.assert_array_equal(pile[0].sum(axis=0), [math.fsum(c) for c in parts.T])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
+@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx,+avx2,+fma")])
+def test_narrower_vectors_are_right_too(cpu, features):
+    from shoalkit.kernels.jit import CPU_FEATURES
+
+    if not set(filter(None, features.split(","))) <= set(CPU_FEATURES.split(",")):
+        pytest.skip("this CPU cannot run that code")
+    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not narrower"]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
