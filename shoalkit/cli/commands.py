@@ -8,11 +8,14 @@ import shoalkit
 from shoalkit.cli import cluster as cluster_commands
 from shoalkit.cli.cluster import with_cluster_options
 from shoalkit.cli.options import expand
+from shoalkit.cli.services import show_services
 from shoalkit.cli.summary import show
+from shoalkit.io.logoptions import LogOptions
 from shoalkit.io.options import ReadOptions
 from shoalkit.progress import show_progress
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.options import FitOptions, Output, ResultOutput
+from shoalkit.workflows.series_options import PlanOptions, SeriesOptions, SeriesOutput
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -105,6 +108,47 @@ def predict(
     from shoalkit.workflows.predict import predict
 
     show(predict(result, inputs, to, reading, cluster), json)
+
+
+@app.command()
+@with_cluster_options
+@expand(to="Output", settings="Clustering", reading="Input")
+def series(
+    inputs: Inputs,
+    json: Json = False,
+    *,
+    to: SeriesOutput,
+    settings: SeriesOptions,
+    reading: ReadOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Cluster time series, one a row, by their shape; or add series to a result."""
+    from shoalkit.workflows.series import series
+
+    show(series(inputs, to, settings, reading, cluster), json)
+
+
+@app.command()
+@with_cluster_options
+@expand(to="Output", reading="Logs", planning="Placement", settings="Clustering")
+def services(
+    logs: Annotated[list[str], typer.Argument(help="Access logs, JSON lines or request tables.")],
+    json: Json = False,
+    *,
+    to: ResultOutput,
+    reading: LogOptions,
+    planning: PlanOptions,
+    settings: SeriesOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Group web services by when they are busy, and place them on servers."""
+    from shoalkit.workflows.services import services
+
+    summary = services(logs, to, settings, reading, planning, cluster)
+    if json:
+        show(summary, json)
+    else:
+        show_services(summary)
 
 
 app.add_typer(cluster_commands.app, name="cluster")

@@ -286,7 +286,12 @@ def test_threads_and_dask_agree():
     with pytest.warns(UserWarning, match="18,000 of 70,000"):
         expected = clone(model).fit(X)
         others = [clone(model).set_params(n_jobs=3).fit(X)]
-        options = {"processes": False, "protocol": "tcp://", "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
+        options = {
+            "processes": False,
+            "protocol": "tcp://",
+            "dashboard_address": "127.0.0.1:0",
+            "host": "127.0.0.1",
+        }
         with Client(n_workers=2, threads_per_worker=1, **options):
             others.append(model.fit(da.from_array(X, chunks=(9999, 20))))
             model.labels_ = model.labels_.compute()

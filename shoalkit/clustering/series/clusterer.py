@@ -142,11 +142,12 @@ class SeriesClusterer(Clusterer):
 
     @property
     def scores_(self) -> dict[str, float]:
-        """Series for each prototype, and the share of their variance that prototypes lose."""
+        """Series for each prototype, the share of variance that this loses, and the distortion."""
         found = self._subclusters
         return {
             "compression": float(found.counts.mean()),
             "compression_loss": float(np.average(found.scatter, weights=found.counts)),
+            "distortion": self.distortion_,
         }
 
     def _learn(self, X: Any, before: dict[str, Any], checkpoint: Checkpoint) -> Self:
