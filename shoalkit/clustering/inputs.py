@@ -17,8 +17,6 @@ from shoalkit.runtime.blocks import Block, frozen, working_type
 from shoalkit.runtime.pieces import with_known_lengths
 from shoalkit.runtime.start import block_budget, current_client, start_runtime
 
-SLAB_BYTES = 2**28  # the most that joining a grid's chunks side by side may hold at once
-
 
 def _is(value: Any, module: str, name: str) -> bool:
     """isinstance, without importing a library that the user does not use."""
@@ -79,17 +77,21 @@ class Data:
     def n_features(self) -> int:
         return self.array.shape[-1]
 
-    def rows(self, memory_limit: int | str | None = None) -> Any:
+    def rows(self, memory_limit: int | str | None = None, n_jobs: int | None = None) -> Any:
         """The 2-D form, in C order of the sample axes, with known lengths."""
         array = self.array
         if self.lazy:
-            array = self.array = with_known_lengths(
-                array, current_client(), block_budget(memory_limit)
-            )
-            if array.ndim > 2:
-                slab = max(array.chunks[0]) * prod(array.shape[1:]) * array.dtype.itemsize
-                chunks: dict[int, Any] = dict.fromkeys(range(1, array.ndim), -1)
-                array = array.rechunk(chunks if slab <= SLAB_BYTES else {**chunks, 0: "auto"})
+            from shoalkit.clustering import slabs
+
+            client, budget = current_client(), block_budget(memory_limit)
+            array = self.array = with_known_lengths(array, client, budget)
+            fits = array.size * working_type(array.dtype).itemsize <= budget
+            if not slabs.entangled(array, 1):
+                array = slabs.joined(array, 1, n_jobs)
+            elif fits and not client:
+                array = slabs.in_memory(array, n_jobs)
+            else:  # kept, so that the labels need not reorder the data again
+                array = self.array = slabs.joined(array, 1, n_jobs)
         return array.reshape(prod(array.shape[:-1]), self.n_features)
 
     def beside(self, values: Any, name: str) -> Any:
@@ -131,7 +133,10 @@ class Data:
         dtype = dtype or working_type(self.array.dtype)
         apply = _Apply(function, self.layout, missing, () if width is None else (width,))
         if self.lazy:
-            array, last = self.array.rechunk({-1: -1}), self.array.ndim - 1
+            from shoalkit.clustering.slabs import joined
+
+            last = self.array.ndim - 1
+            array = joined(self.array, last, n_jobs)
             axis = {"chunks": (*array.chunks[:-1], width)} if width else {"drop_axis": last}
             meta = np.empty((0,) * (last + len(apply.tail)), dtype)
             return self.in_kind(array.map_blocks(apply, meta=meta, token="assign", **axis))
@@ -199,8 +204,6 @@ def as_data(X: Any, feature_dim: Hashable | None = None, wanted: Sequence[str] =
 
     If its columns have names, the `wanted` ones are picked, in that order.
     """
-    if issparse(X):
-        raise InputError("sparse input is not supported; pass a dense array, such as X.toarray()")
     if _is(X, "xarray", "Dataset"):
         X = X["features"] if "features" in X else X.to_dataarray("feature")
     grid = _is(X, "xarray", "DataArray")
@@ -243,11 +246,14 @@ def _bare(X: Any) -> Any:
 
 
 def _frame_type(frame: Any) -> np.dtype:
+    from pandas import SparseDtype
     from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
     kinds = frame.dtypes.items() if frame.ndim == 2 else [(frame.name, frame.dtype)]
     narrow = True
     for name, kind in kinds:
+        if isinstance(kind, SparseDtype):
+            raise InputError(f"column {name!r} is sparse, which is not supported; make it dense")
         if not is_numeric_dtype(kind) or is_complex_dtype(kind):
             raise InputError(f"column {name!r} holds {kind}, not numbers; drop or encode it")
         narrow &= kind.kind == "f" and kind.itemsize <= 4
@@ -256,6 +262,9 @@ def _frame_type(frame: Any) -> np.dtype:
 
 def _numbers(array: Any, grid: bool) -> Any:
     lazy = _is(array, "dask.array", "Array")
+    chunk = sys.modules["dask.array"].utils.meta_from_array(array) if lazy else array
+    if issparse(chunk) or _is(chunk, "sparse", "SparseArray"):
+        raise InputError("sparse input is not supported; pass a dense array, such as X.toarray()")
     if not lazy and not (isinstance(array, np.ndarray) and array.dtype.kind in "biuf"):
         array = _converted(array)
     if array.dtype.kind not in "biuf":
