@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 # Public names load on first use, so that importing the package costs nothing.
 _HOMES = {
     "ClusterError": "errors",
+    "FuzzyCMeans": "clustering.cmeans",
+    "Harmony": "clustering.harmony",
     "InputError": "errors",
     "KMeans": "clustering.kmeans",
     "Swarm": "clustering.moves",

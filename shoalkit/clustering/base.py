@@ -20,8 +20,10 @@ from shoalkit.clustering.inputs import Data, as_data
 from shoalkit.clustering.job import Job
 from shoalkit.clustering.lloyd import measure, sum_of_squares
 from shoalkit.clustering.survey import survey
+from shoalkit.clustering.weighting import check_weights, find_weights
 from shoalkit.errors import InputError
 from shoalkit.progress import show_progress, stage
+from shoalkit.runtime.base import Runtime
 
 
 class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
@@ -33,6 +35,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     max_iter: int
     tol: float
     standardize: bool
+    feature_weights: Any
 
     # Set by `_find_centers`; the last two only when it chooses k.
     n_iter_: int
@@ -42,6 +45,8 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     # The names that `init` takes, and the class of its settings object.
     _inits: ClassVar[tuple[str, ...]]
     _search_settings: ClassVar[type]
+    # Whether constant columns are dropped, and weights reported, without `feature_weights` too.
+    _always_weighs: ClassVar[bool] = False
 
     @abstractmethod
     def _find_centers(self, job: Job, start: np.ndarray | None) -> np.ndarray:
@@ -54,6 +59,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         start = None
         if not isinstance(self.init, str | self._search_settings):
             start = settings.check_centers(self.init, self.n_clusters, data.n_features)
+        rule = check_weights(self.feature_weights, data.layout, data.n_features)
         checkpoint = Checkpoint(self.checkpoint)
         seed = self._choose_seed(checkpoint)
         about = {"estimator": type(self).__name__, **self._settings(), "random_state": seed}
@@ -75,6 +81,9 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             )
             frame = Frame.around(found.sample, scale)
             job = Job(runtime, found, frame, seed, checkpoint, self.n_jobs, self.tol, self.max_iter)
+            if self.feature_weights is not None or self._always_weighs:
+                self.feature_weights_ = find_weights(rule, job)
+                job.frame = Frame.around(found.sample, scale * np.sqrt(self.feature_weights_))
             centers = self._find_centers(job, start).astype(runtime.dtype)
             checkpoint.flush()
             self._record(job, data, centers)
@@ -128,7 +137,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         data = self._like_fitted(X)
         with self._open(data, sample_weight) as runtime:
             survey(runtime, data.layout, self.missing, self.seed_)
-            return -sum_of_squares(runtime, self._frame(), self.cluster_centers_)
+            return -self._cost(runtime, self._frame(), self.cluster_centers_)
 
     @property
     def scores_(self) -> dict[str, float | None]:
@@ -138,7 +147,16 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         return self._scores
 
     def summary(self) -> dict[str, Any]:
-        return super().summary() | {"inertia": self.inertia_, "n_iter": self.n_iter_}
+        summary = super().summary() | {"inertia": self.inertia_, "n_iter": self.n_iter_}
+        if hasattr(self, "feature_weights_"):
+            names = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
+            summary["feature_weights"] = dict(
+                zip(names, self.feature_weights_.tolist(), strict=True)
+            )
+        return summary
+
+    def _cost(self, runtime: Runtime, frame: Frame, centers: np.ndarray) -> float:
+        return sum_of_squares(runtime, frame, centers)
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -34,6 +34,8 @@ class KMeans(CenterClusterer):
         `tol` times the columns' mean variance.
     standardize : bool
         Measure each column in its standard deviations. Centres stay in the input's units.
+    feature_weights : None, "auto", "esd", an array, or a mapping from column names
+        As for `FuzzyCMeans`; `feature_weights_` then holds them.
     k_range : (int, int) or None
         The lowest and highest k for `n_clusters="auto"`.
     missing : "skip" or "error"
@@ -77,6 +79,7 @@ class KMeans(CenterClusterer):
         max_iter: int = 300,
         tol: float = 1e-4,
         standardize: bool = False,
+        feature_weights: Any = None,
         k_range: tuple[int, int] | None = None,
         missing: str = "skip",
         checkpoint: Any = None,
@@ -92,6 +95,7 @@ class KMeans(CenterClusterer):
         self.max_iter = max_iter
         self.tol = tol
         self.standardize = standardize
+        self.feature_weights = feature_weights
         self.k_range = k_range
         self.missing = missing
         self.checkpoint = checkpoint

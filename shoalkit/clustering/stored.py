@@ -9,13 +9,14 @@ import xarray as xr
 from shoalkit.clustering.settings import plain
 from shoalkit.errors import InputError
 
-ESTIMATORS = ("KMeans", "SeriesClusterer")
+ESTIMATORS = ("KMeans", "FuzzyCMeans", "SeriesClusterer")
 
 # Fitted arrays: the attribute, its variable and its dimensions.
 ARRAYS = {
     "cluster_centers_": ("centers", ("cluster", "feature")),
     "sizes_": ("sizes", ("cluster",)),
     "scale_": ("scale", ("feature",)),
+    "feature_weights_": ("feature_weights", ("feature",)),
     "shifts_": ("shifts", ("iteration",)),
     "search_history_": ("search_history", ("generation",)),
     "seed_centers_": ("seed_centers", ("cluster", "feature")),
@@ -31,6 +32,7 @@ ARRAYS = {
 VALUES = (
     *("inertia_", "n_iter_", "n_samples_", "n_skipped_", "seed_", "fingerprint_"),
     *("k_scores_", "k_at_edge_", "worker_seconds_", "moves_"),
+    *("m_", "objective_", "validity_"),
     *("threshold_", "distortion_", "provisional_"),
 )
 

@@ -5,6 +5,7 @@ be wider than a register; LLVM then spreads it over several. Memory is addressed
 position in a C-ordered array, unchecked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -194,7 +195,7 @@ def transpose(_: Any, lines: Any, target: Any, at: Any, stride: Any) -> Any:
 
 @intrinsic
 def cast(_: Any, vector: Any, kind: Any) -> Any:
-    """Floats as `np.float32` or `np.float64`."""
+    """Floats as `np.float32`, `np.float64` or the type of an array."""
     result = Vector(kind.dtype, vector.count)
 
     def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -277,3 +278,53 @@ def lookup(_: Any, table: Any, indices: Any) -> Any:
         return values
 
     return result(table, indices), lower
+
+
+def _series(builder: Any, vector: Vector, x: Any, terms: list[float]) -> Any:
+    """A polynomial by Horner's rule, given the constant term first."""
+    value = x.type(terms[-1])
+    for term in terms[-2::-1]:
+        value = _call(builder, f"llvm.fmuladd.{_suffix(vector)}", x.type, value, x, x.type(term))
+    return value
+
+
+def _bit_layout(vector: Vector) -> tuple[Any, int]:
+    """The integer vector of the same size, and the number of bits in a mantissa."""
+    width = vector.dtype.bitwidth
+    return ir.VectorType(ir.IntType(width), vector.count), 23 if width == 32 else 52
+
+
+@intrinsic
+def log2(_: Any, a: Any) -> Any:
+    """Of positive normal numbers, to about the type's precision."""
+    whole, places = _bit_layout(a)
+    terms = [2 / math.log(2) / (2 * i + 1) for i in range(places // 5)]
+
+    def emit(builder: Any, x: Any) -> Any:
+        # x = f 2^e with f within a factor of sqrt(2) of 1, where the series of atanh is short.
+        raw, low = builder.bitcast(x, whole), builder.bitcast(x.type(0.5**0.5), whole)
+        e = builder.ashr(builder.sub(raw, low), whole(places))
+        f = builder.bitcast(builder.sub(raw, builder.shl(e, whole(places))), x.type)
+        s = builder.fdiv(builder.fsub(f, x.type(1.0)), builder.fadd(f, x.type(1.0)))
+        rest = builder.fmul(s, _series(builder, a, builder.fmul(s, s), terms))
+        e = builder.trunc(e, ir.VectorType(_I32, a.count))
+        return builder.fadd(builder.sitofp(e, x.type), rest)
+
+    return _lanewise(a, (a,), emit)
+
+
+@intrinsic
+def exp2(_: Any, a: Any) -> Any:
+    """Where the result is a normal number, to about the type's precision."""
+    whole, places = _bit_layout(a)
+    terms = [math.log(2) ** i / math.factorial(i) for i in range(places // 5 + 3)]
+
+    def emit(builder: Any, x: Any) -> Any:
+        # Adding this leaves the nearest whole number in the lowest bits.
+        large = x.type(1.5 * 2.0**places)
+        rounded = builder.fadd(x, large)
+        rest = _series(builder, a, builder.fsub(x, builder.fsub(rounded, large)), terms)
+        e = builder.shl(builder.bitcast(rounded, whole), whole(places))
+        return builder.bitcast(builder.add(builder.bitcast(rest, whole), e), x.type)
+
+    return _lanewise(a, (a,), emit)

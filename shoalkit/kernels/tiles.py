@@ -53,7 +53,7 @@ def fill_tile(
                 if f + LANES >= d:
                     prefetch(rows, ahead - f + d - 1)
                 values = load_first(rows, picks[at] * d + f, d - f, LANES)
-                store(square, lane * LANES, cast((values - shift) * scale, np.float32))
+                store(square, lane * LANES, cast((values - shift) * scale, tile))
             transpose(square, tile, f * TILE + group, TILE)
 
 

@@ -1,0 +1,67 @@
+"""Choosing the fuzzifier m, and noticing when it has drawn centres together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from shoalkit.clustering.assignment import SIZE, SQUARES
+from shoalkit.clustering.fuzzy import nearest_others, settle
+from shoalkit.clustering.partition import Partition
+from shoalkit.clustering.population import matched
+from shoalkit.clustering.sample import Sample
+
+HALVINGS = 10  # of m - 1, after which the clustering is as good as hard
+TRIAL_STEPS, TRIAL_TOL = 100, 1e-5
+TOUCHING = 1e-2  # of a cluster's radius
+
+
+def usual_m(variances: np.ndarray) -> float:
+    """min(2, 1 + 2/d), where d counts columns by their share of the weighted variance."""
+    shares = variances / (variances.max() or 1)
+    return 1 + 2 / max(2, round(shares.sum() ** 2 / max(shares @ shares, 1)))
+
+
+def lower_values(m: float) -> Iterator[float]:
+    """`m`, then ever harder values."""
+    yield m
+    yield from (1 + (m - 1) / 2**i for i in range(1, HALVINGS + 1))
+
+
+def safe_m(
+    sample: Sample, m: float, start: np.ndarray, keep: bool = False
+) -> tuple[float, np.ndarray]:
+    """The first of `lower_values(m)` that holds centres from `start` apart, and those centres.
+
+    With `keep`, each must also stay by the group that it started in, if any m lets it.
+    """
+    for value in lower_values(m):
+        centers = settle(sample, value, start, TRIAL_STEPS, TRIAL_TOL)[0]
+        if not (coinciding(sample, centers) or (keep and strayed(start, centers))):
+            return value, centers
+        if coinciding(sample, start):  # no m parts these
+            return m, start
+    return safe_m(sample, m, start) if keep else (value, centers)
+
+
+def coinciding(sample: Sample, centers: np.ndarray) -> int:
+    """How many centres are too near another to stand for different rows.
+
+    Along the line to its neighbour, most of such a centre's rows lie farther from it than the
+    neighbour does. For halves of a normal distribution, that is a gap under half a deviation.
+    """
+    if len(centers) == 1:
+        return 0
+    hard, (gaps, others) = Partition(sample, centers), nearest_others(centers)
+    labels, sizes, way = hard.labels, hard.totals[:, SIZE], centers[others] - centers
+    along = np.einsum("ij,ij->i", sample.rows - centers[labels], way[labels])
+    beyond = np.bincount(labels, np.abs(along) > gaps[labels] ** 2, len(centers))
+    mass = np.bincount(labels, sample.weights, len(centers))
+    touching = gaps**2 * mass <= TOUCHING**2 * hard.totals[:, SQUARES]
+    close = (touching & (mass > 0)) | (gaps == 0) | (beyond > sizes / 2 + np.sqrt(sizes) + 1)
+    return len(np.union1d(np.flatnonzero(close), others[close]))
+
+
+def strayed(groups: np.ndarray, centers: np.ndarray) -> bool:
+    """Whether some group has no centre within a third of the way to the next group."""
+    moved = np.linalg.norm(matched(groups, centers) - groups, axis=1)
+    return bool((moved > nearest_others(groups)[0] / 3).any())
