@@ -13,25 +13,37 @@ import numpy as np
 
 from shoalkit.runtime.placement import shares
 
+CALL = 0.0005  # seconds of the driver's time for a call to a worker; a move takes two
 HISTORY = 8  # passes whose paces are remembered
 SUDDEN = 1.15  # the doubt about a pace that only the last two passes show
 LEAST_SAVING = 0.02  # of a pass
 USUAL_PASSES = 10
 
 
+class Busy(NamedTuple):
+    """What a worker has left of a pass."""
+
+    seconds: float
+    queued: int
+    pace: float
+    resident: bool
+
+
 class Progress(NamedTuple):
     """A worker in the middle of a pass."""
 
-    queued: int  # blocks not begun, which can move
-    active: int
+    queued: int  # blocks not begun that can move
+    others: int  # under way, or just moved here
     pace: float | None  # None until enough blocks are done
     stalled: float  # seconds for which the oldest active block has run
     resident: bool  # whether the blocks that would move are already loaded there
 
-    def remaining(self, expected_pace: float) -> float:
-        """A block that has run long is taken to need as long again."""
+    def after(self, seconds: float, expected_pace: float) -> Busy:
+        """What will be left by then. A stall is taken to last as long again."""
         pace = self.pace or expected_pace
-        return self.queued * pace + max(self.stalled, self.active * pace / 2)
+        left = self.queued * pace + max(self.stalled, (self.others - 0.5) * pace) - seconds
+        queued = min(max(round(left / pace - 0.5), 0), self.queued)
+        return Busy(max(left, 0.0), queued, pace, self.resident)
 
 
 def worth_moving(at_stake: float, overhead: float, transfer: float) -> bool:
@@ -39,43 +51,45 @@ def worth_moving(at_stake: float, overhead: float, transfer: float) -> bool:
     return at_stake > 2 * (overhead + transfer)
 
 
-def split(remaining: float, queued: int, idle_pace: float, overhead: float, cost: float) -> int:
-    """How many queued blocks an idle worker takes so that both end together; often none.
-
-    `cost` is the extra time that it needs for each.
-    """
-    pace, theirs = remaining / (queued + 0.5), idle_pace + cost
-    even = (remaining - overhead) / (pace + theirs)
-    options = {min(max(rounded(even), 0), queued) for rounded in (math.floor, math.ceil)}
-    count = min(options, key=lambda m: max(remaining - m * pace, m and overhead + m * theirs))
-    return count if worth_moving(remaining, overhead, count * cost) else 0
+def split(
+    busy: Busy, idle_pace: float, cost: float, overhead: float, most: float = math.inf
+) -> int:
+    """How many queued blocks an idle worker takes so that both end together; often none."""
+    pace, theirs = busy.seconds / (busy.queued + 0.5), idle_pace + cost
+    even = min((busy.seconds - overhead) / (pace + theirs), most)
+    options = {min(max(rounded(even), 0), busy.queued) for rounded in (math.floor, math.ceil)}
+    count = min(options, key=lambda m: max(busy.seconds - m * pace, m and overhead + m * theirs))
+    return count if worth_moving(busy.seconds, overhead, count * cost) else 0
 
 
 def steals(
-    idle_paces: Sequence[float], busy: Sequence[tuple[float, int, float]], overhead: float
+    idle_paces: Sequence[float], busy: Sequence[Busy], cost: float, overhead: float
 ) -> list[tuple[int, int, int]]:
     """(busy worker, idle worker, blocks) for a pass under way.
 
-    `busy` has each one's remaining seconds, queued blocks and cost of moving one. The fastest idle
-    worker relieves the one with the longest to go, and so on down.
+    The fastest idle worker relieves the one with the longest to go, and so on down. None takes
+    more than its part of all that is left, since others will soon be idle too.
     """
-    left, queued, costs = (list(column) for column in zip(*busy, strict=True))
-    longest, moves = np.where(queued, left, 0.0), []
+    busy, moves = list(busy), list[tuple[int, int, int]]()
+    speed = sum(1 / pace for pace in idle_paces) + sum(1 / b.pace for b in busy)
+    level = sum(b.seconds / b.pace for b in busy) / speed
+    usual = (len(idle_paces) + len(busy)) / speed
+    longest = np.array([b.seconds if b.queued else 0.0 for b in busy])
     for idle in np.argsort(idle_paces, kind="stable").tolist():
         at = int(longest.argmax())
-        count = split(longest[at], queued[at], idle_paces[idle], overhead, costs[at])
-        if not count:
-            longest[at] = 0
-            continue
-        moves.append((at, idle, count))
-        longest[at] *= 1 - count / (queued[at] + 0.5) if count < queued[at] else 0
-        queued[at] -= count
+        if not longest[at]:
+            break
+        worker, pace = busy[at], idle_paces[idle]
+        # Loading is mostly decoding, so a slow worker is slow at that too.
+        loading = cost * max(1.0, pace / usual) if worker.resident else 0.0
+        if count := split(
+            worker, pace, loading, overhead + 2 * CALL * len(moves), max(level / pace, 1)
+        ):
+            moves.append((at, idle, count))
+            left = worker.seconds * (1 - count / (worker.queued + 0.5))
+            busy[at] = worker._replace(seconds=left, queued=worker.queued - count)
+        longest[at] = busy[at].seconds if count and busy[at].queued else 0
     return moves
-
-
-def look_again(elapsed: float, busy: int, overhead: float, cost: float) -> float:
-    """Seconds for which idle workers wait before the busy ones are asked how far they are."""
-    return max(2 * (overhead + cost), elapsed / 30, busy * overhead / 4)
 
 
 def rebalance(
@@ -86,11 +100,16 @@ def rebalance(
     `history` has each worker's paces, the latest last. Noise must not move blocks to and fro, so
     the saving has to hold with those who give at their fastest and those who take at their slowest.
     """
-    last, ranked = np.sort(history[:, -2:]), np.sort(history)
+    latest, last, ranked = history[:, -1], np.sort(history[:, -2:]), np.sort(history)
     quarter = history.shape[1] // 4
     lasting = ranked[:, quarter : history.shape[1] - quarter]
     for paces, doubt in ((lasting, 1.0), (last, SUDDEN)):
-        pace, fast, slow = paces.mean(axis=1), paces[:, 0] / doubt, paces[:, -1] * doubt
+        # Old paces must not undo what the last pass has just moved for good reason.
+        pace = paces.mean(axis=1).clip(latest / SUDDEN, latest * SUDDEN)
+        fast, slow = (
+            np.minimum(paces[:, 0] / doubt, latest),
+            np.maximum(paces[:, -1] * doubt, latest),
+        )
         before = (counts * fast).max()
         if before * (1 - LEAST_SAVING) <= counts.sum() / (1 / pace).sum():
             continue

@@ -1,12 +1,13 @@
 """Who owns which blocks, and what has been measured of each worker and of moving a block."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from shoalkit.runtime import balance
-from shoalkit.runtime.balance import HISTORY, Progress
+from shoalkit.runtime.balance import CALL, HISTORY, Progress
 from shoalkit.runtime.placement import schedule
 
 W = TypeVar("W", bound=Hashable)
@@ -26,7 +27,7 @@ class Ledger(Generic[W]):
 
     def join(self, worker: W, threads: int) -> None:
         """Until it is measured, its threads count as being as fast as the others'."""
-        each = np.median(self._paces() * list(self._threads.values())) if self.blocks else 1.0
+        each = np.median(self.paces() * list(self._threads.values())) if self.blocks else 1.0
         self._history = np.vstack([self._history, np.full(HISTORY, each / threads)])
         self.blocks[worker], self._threads[worker] = [], threads
 
@@ -39,7 +40,7 @@ class Ledger(Generic[W]):
     def place(self, blocks: Sequence[int]) -> dict[W, list[int]]:
         """Share out blocks that have no owner, in runs of neighbours."""
         workers, placed = list(self.blocks), dict[W, list[int]]()
-        owners = schedule(np.ones(len(blocks)), 1 / self._paces(), self._counts())
+        owners = schedule(np.ones(len(blocks)), 1 / self.paces(), self._counts())
         for block, owner in zip(sorted(blocks), owners.tolist(), strict=True):
             placed.setdefault(workers[owner], []).append(block)
         for worker, share in placed.items():
@@ -84,29 +85,84 @@ class Ledger(Generic[W]):
                 if not change[taker]:
                     takers.pop()
 
-    def look_again(self, elapsed: float, busy: int) -> float:
-        return balance.look_again(elapsed, busy, self.overhead, self.cost if self.passes else 0.0)
-
-    def steals(
-        self, idle: Mapping[W, float | None], busy: Mapping[W, Progress]
-    ) -> list[tuple[W, W, int]]:
-        """Within a pass: (from, to, how many), given the idle workers' paces in it, if any."""
-        known = dict(zip(self.blocks, self._paces().tolist(), strict=True))
-        seen = {**idle, **{worker: progress.pace for worker, progress in busy.items()}}
-        ratios = [pace / known[worker] for worker, pace in seen.items() if pace]
-        if not (ratios and idle and busy):
-            return []
-        scale, givers, takers = float(np.median(ratios)), list(busy), list(idle)
-        facts = [
-            (p.remaining(known[worker] * scale), p.queued, self.cost * p.resident)
-            for worker, p in busy.items()
-        ]
-        paces = [pace or known[worker] * scale for worker, pace in idle.items()]
-        moves = balance.steals(paces, facts, self.overhead)
-        return [(givers[giver], takers[taker], count) for giver, taker, count in moves]
-
-    def _paces(self) -> np.ndarray:
+    def paces(self) -> np.ndarray:
         return np.median(self._history[:, -3:], axis=1)
 
     def _counts(self) -> np.ndarray:
         return np.array([len(blocks) for blocks in self.blocks.values()])
+
+
+class Lookout(Generic[W]):
+    """Within one pass, once a worker is idle: when to ask the others, and what to take from them.
+
+    Times are seconds since the pass began. Asking costs the driver a call to each busy worker, so
+    it is done seldom, and answers are extrapolated in between.
+    """
+
+    def __init__(self, ledger: Ledger[W]) -> None:
+        self._ledger = ledger
+        self._reports: dict[W, tuple[Progress, float]] = {}
+        self._ask_at, self._plan_at, self._planned = math.inf, math.inf, 0.0
+        self._free_at = 0.0  # when the driver will have sent all that it has decided
+
+    @property
+    def wake_at(self) -> float:
+        return min(self._ask_at, self._plan_at)
+
+    def rest(self) -> None:
+        """Nobody is idle."""
+        self._ask_at = self._plan_at = math.inf
+
+    def should_ask(self, now: float, busy: int) -> bool:
+        ledger, due = self._ledger, now >= self._ask_at
+        # Less idleness than a move costs is not worth a question; nor is less than asking costs,
+        # unless the pass is long enough to hide that.
+        moving = 2 * (ledger.overhead + (ledger.cost if ledger.passes else 0))
+        asking = busy * CALL
+        if due:
+            self._free_at = max(self._free_at, now) + asking
+            self._ask_at = now + max(moving, 4 * asking, now / 20)
+        elif self._ask_at == math.inf:
+            self._ask_at = now + max(moving, 2 * asking - now / 8)
+        return due
+
+    def hear(self, worker: W, progress: Progress | None, now: float) -> None:
+        """A worker's report; None if it has finished."""
+        if progress:
+            self._reports[worker] = progress, now
+        else:
+            self._reports.pop(worker, None)
+        if self._reports:
+            pause = max(now / 200, len(self._reports) * CALL / 10)
+            self._plan_at = min(self._plan_at, max(now, self._planned + pause))
+
+    def should_plan(self, now: float) -> bool:
+        return now >= self._plan_at
+
+    def steals(
+        self, now: float, idle: Mapping[W, float | None], busy: Collection[W]
+    ) -> list[tuple[W, W, int]]:
+        """(from, to, how many blocks), given the idle workers' paces in this pass, if any."""
+        self._plan_at, self._planned = math.inf, now
+        ledger = self._ledger
+        known = dict(zip(ledger.blocks, ledger.paces().tolist(), strict=True))
+        reports = {worker: self._reports[worker] for worker in busy if worker in self._reports}
+        seen = {**idle, **{worker: report.pace for worker, (report, _) in reports.items()}}
+        ratios = [pace / known[worker] for worker, pace in seen.items() if pace]
+        if not (ratios and idle and reports):
+            return []
+        scale, givers, takers = float(np.median(ratios)), list(reports), list(idle)
+        facts = [
+            report.after(now - then, known[worker] * scale)
+            for worker, (report, then) in reports.items()
+        ]
+        paces = [pace or known[worker] * scale for worker, pace in idle.items()]
+        moves, backlog = [], max(self._free_at - now, 0)
+        for giver, taker, count in balance.steals(
+            paces, facts, ledger.cost, ledger.overhead + backlog
+        ):
+            report, then = self._reports[givers[giver]]
+            self._reports[givers[giver]] = report._replace(queued=report.queued - count), then
+            moves.append((givers[giver], takers[taker], count))
+        self._free_at = now + backlog + 2 * CALL * len(moves)
+        return moves

@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from shoalkit.errors import ClusterError
-from shoalkit.runtime.balance import Progress
+from shoalkit.runtime.ledger import Lookout
 from shoalkit.runtime.roster import Event, Member, Roster
 from shoalkit.runtime.shelf import Merge
 from shoalkit.runtime.worker import Outcome, shadow
@@ -47,11 +45,11 @@ class Pass:
         self.next: dict[Member, list[int]] = {}  # blocks to run once the worker is free
         self.undone: set[int] = set()  # orphans that this pass still needs
         self.losses: Counter[int] = Counter()
-        self.progress: dict[Member, Progress] = {}
+        self.lookout = Lookout(self.ledger)
         self.warm: dict[Member, float] = {}
         self.fresh: dict[Member, float] = {}
         self.merged: list[Any] = []
-        self.started, self.look_at = time.monotonic(), np.inf
+        self.started = time.monotonic()
 
     def run(self) -> Any:
         runtime, ledger = self.runtime, self.ledger
@@ -69,7 +67,7 @@ class Pass:
         while self.calls or self.next or self.undone:
             if not ledger.blocks:
                 await_workers(runtime.client)
-            for event in self.roster.events(self.look_at - time.monotonic()):
+            for event in self.roster.events(self.lookout.wake_at - self._now()):
                 self._handle(event)
             if runtime.orphans and ledger.blocks:
                 self._adopt()
@@ -77,7 +75,7 @@ class Pass:
                 self._start(member, self.next.pop(member))
             self._relieve()
         ledger.measure(self.warm, self.fresh)
-        runtime.last_seconds = time.monotonic() - self.started
+        runtime.last_seconds = self._now()
         return self.merged[0]
 
     def _start(self, member: Member, todo: list[int] | None) -> None:
@@ -95,7 +93,8 @@ class Pass:
         if isinstance(answer, Exception):
             raise answer
         if event.kind == "progress":
-            call.asked, self.progress[member] = None, answer
+            call.asked = None
+            self.lookout.hear(member, answer, self._now())
         elif event.kind == "give_up":
             self._hand_over(member, call, answer)
         else:
@@ -105,6 +104,7 @@ class Pass:
 
     def _finish(self, member: Member, outcome: Outcome) -> None:
         del self.calls[member]
+        self.lookout.hear(member, None, self._now())
         busy = self.runtime.busy
         busy[member.address] = busy.get(member.address, 0.0) + outcome.seconds
         if outcome.blocks:
@@ -132,39 +132,35 @@ class Pass:
                 self._note(None, member, blocks, "worker lost")
         self.undone.clear()
 
+    def _now(self) -> float:
+        return time.monotonic() - self.started
+
     def _relieve(self) -> None:
         """While some worker is idle, ask the others how far they are, and move blocks to it."""
-        now = time.monotonic()
+        now = self._now()
         if not 0 < len(self.calls) < len(self.ledger.blocks):
-            self.look_at = np.inf
-            self.progress.clear()
+            self.lookout.rest()
             return
-        due = now >= self.look_at
-        if self.progress and (due or not any(call.asked for call in self.calls.values())):
-            self._steal()
-        if due:
+        if self.lookout.should_plan(now):
+            self._steal(now)
+        if self.lookout.should_ask(now, len(self.calls)):
             for member, call in self.calls.items():
-                if not call.asked:
+                if call.asked is None:
                     call.asked = now
                     self.roster.send(member, "progress", self.number)
                 elif now - call.asked > SILENT_SECONDS:
                     self.roster.dismiss(member)
-        if due or self.look_at == np.inf:
-            self.look_at = now + self.ledger.look_again(now - self.started, len(self.calls))
 
-    def _steal(self) -> None:
+    def _steal(self, now: float) -> None:
         taken = {taker for call in self.calls.values() for taker in call.takers}
         idle = {
             member: self.warm.get(member) or self.fresh.get(member)
             for member in self.ledger.blocks
             if member not in self.calls and member not in taken
         }
-        busy = {
-            m: p for m, p in self.progress.items() if m in self.calls and not self.calls[m].takers
-        }
-        self.progress.clear()
+        busy = [member for member, call in self.calls.items() if not call.takers]
         counts: dict[Member, list[int]] = {}
-        for giver, taker, count in self.ledger.steals(idle, busy):
+        for giver, taker, count in self.lookout.steals(now, idle, busy):
             self.calls[giver].takers.append(taker)
             counts.setdefault(giver, []).append(count)
         for giver, wanted in counts.items():

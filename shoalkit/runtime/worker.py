@@ -85,7 +85,8 @@ class Keeper:
             for i, call in calls.items():
                 pieces.fetch[i] = call.on(self._worker) if isinstance(call, _Key) else call
         if order.owned is not None:
-            self._owned = order.owned
+            # New blocks go first, since it is the last ones that are given up.
+            self._owned = sorted(order.owned, key=self._shelf.knows)
             self._shelf.keep_only(order.owned)
         self._running = order.number
         try:
@@ -106,11 +107,12 @@ class Keeper:
         queue, begun = shelf.queue.copy(), list(shelf.active.values())
         done = sorted(visit.seconds for visit in shelf.visits)[:-1]  # less the odd one out
         pace = fmean(done) / self._threads if done else None
-        if queue and self._running > 1 and not shelf.knows(queue[-1]):
-            queue.clear()  # these have just moved here, and must not move straight back
+        # Blocks that have just moved here must not move straight back.
+        movable = sum(map(shelf.knows, queue)) if self._running > 1 else len(queue)
         resident = bool(queue) and (self._local or shelf.holds(queue[-1]))
         stalled = now - min(begun, default=now)
-        return pickle.dumps(Progress(len(queue), len(begun), pace, stalled, resident))
+        others = len(begun) + len(queue) - movable
+        return pickle.dumps(Progress(movable, others, pace, stalled, resident))
 
     async def give_up(self, number: int, counts: list[int]) -> bytes:
         """Lists of blocks, at most this long, that we will leave out of that pass."""

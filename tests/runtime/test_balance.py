@@ -1,28 +1,33 @@
 import numpy as np
 import pytest
 
-from shoalkit.runtime.balance import HISTORY, passes_left, rebalance, split, steals
+from shoalkit.runtime.balance import HISTORY, Busy, passes_left, rebalance, split, steals
 
 
 def steady(*paces):
     return np.repeat(np.array(paces, float)[:, None], HISTORY, axis=1)
 
 
+def busy(queued, pace):
+    return Busy((queued + 0.5) * pace, queued, pace, resident=True)
+
+
 def test_blocks_are_split_by_speed():
-    # 40 blocks at 4 s each, against 1 s: both end after about 32 s.
-    assert split(160, 40, 1, overhead=0, cost=0) == 32
-    assert split(40.5, 40, 1, overhead=0, cost=0) == 20
+    # 40 blocks at 4 s each, against 1 s: both end after about 33 s.
+    assert split(busy(40, 4), 1, cost=0, overhead=0) == 33
+    assert split(busy(40, 1), 1, cost=0, overhead=0) == 20
 
 
 def test_nothing_moves_unless_the_time_at_stake_is_twice_its_cost():
-    assert split(10.5, 10, 1, overhead=5.0, cost=0) > 0
-    assert split(10.5, 10, 1, overhead=5.5, cost=0) == 0
-    assert split(10.5, 10, 1, overhead=0, cost=20) == 0
-    assert split(10.5, 0, 1, overhead=0, cost=0) == 0
+    assert split(busy(10, 1), 1, cost=0, overhead=5.0) > 0
+    assert split(busy(10, 1), 1, cost=0, overhead=5.5) == 0
+    assert split(busy(10, 1), 1, cost=20, overhead=0) == 0
+    assert split(busy(0, 9), 1, cost=0, overhead=0) == 0
 
 
 def test_the_fastest_idle_worker_relieves_the_one_with_the_longest_to_go():
-    assert steals([2, 1], [(30.5, 30, 0), (40.5, 40, 0)], 0) == [(1, 1, 20), (0, 0, 10)]
+    moves = steals([2, 1], [busy(30, 1), busy(40, 1)], cost=0, overhead=0)
+    assert moves == [(1, 1, 20), (0, 0, 10)]
 
 
 def test_the_passes_to_come_count():

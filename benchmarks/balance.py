@@ -1,0 +1,162 @@
+"""Balancing on two one-thread workers, against static placement and Dask's own stealing."""
+
+import argparse
+import multiprocessing
+import os
+import signal
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager, nullcontext
+from functools import reduce
+from unittest.mock import patch
+
+import dask.array as da
+import numpy as np
+import zarr
+from distributed import futures_of, get_worker, wait
+
+from benchmarks.common import header, mixture, row, timed
+from shoalkit import KMeans, open_cluster
+from shoalkit.runtime.base import Runtime
+from shoalkit.runtime.blocks import NO_WEIGHTS, Block, block_edges, frozen
+from shoalkit.runtime.ledger import Ledger, Lookout
+
+CASES = ("slow", "skewed", "balanced", "scaling")
+K, D = 64, 28
+
+
+class Stealing(Runtime):
+    """A future for each block, placed and stolen by Dask. Each worker keeps its blocks' bounds."""
+
+    def __init__(self, client, rows):
+        self.client, self.n_rows, self.n_columns = client, *rows.shape
+        self.dtype, self.busy, self.moves, self.name = rows.dtype, {}, [], uuid.uuid4().hex
+        self.starts = np.cumsum([0, *rows.chunks[0]]).tolist()
+        self.futures = sorted(futures_of(rows.persist()), key=lambda future: future.key[1])
+        self.n_blocks = len(self.futures)
+
+    def reduce(self, name, work, merge):
+        def task(rows, index, start, fit=self.name):
+            memo = vars(get_worker()).setdefault("memos", {}).setdefault((fit, index), {})
+            return work(Block(index, start, frozen(rows, rows.dtype), NO_WEIGHTS, memo))
+
+        places = range(self.n_blocks), self.starts[:-1]
+        futures = self.client.map(task, self.futures, *places, key=name, pure=False)
+        return reduce(merge, self.client.gather(futures))
+
+    def close(self):
+        self.client.run(lambda dask_worker: vars(dask_worker).pop("memos", None) and None)
+
+
+@contextmanager
+def static():
+    """The first placement, and no move after it."""
+    with (
+        patch.object(Ledger, "rebalance", lambda *_: ()),
+        patch.object(Lookout, "should_ask", lambda *_: False),
+    ):
+        yield
+
+
+def stealing(client):
+    return patch("shoalkit.clustering.estimator.start_runtime", lambda X, *_: Stealing(client, X))
+
+
+def _throttle(pid, stop):
+    """Let the process run for 3 ms in every 12."""
+    tick = time.perf_counter()
+    while not stop.is_set():
+        for number, seconds in ((signal.SIGSTOP, 0.009), (signal.SIGCONT, 0.003)):
+            os.kill(pid, number)
+            tick += seconds
+            time.sleep(max(tick - time.perf_counter(), 0))
+
+
+@contextmanager
+def slowed(pid):
+    context = multiprocessing.get_context("fork")
+    stop = context.Event()
+    throttle = context.Process(target=_throttle, args=(pid, stop))
+    throttle.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        throttle.join()
+
+
+def compare(case, client, data, fit, repeats):
+    """The methods take turns, and each one's median counts."""
+    methods, times = (static, nullcontext, lambda: stealing(client)), []
+    for _ in range(repeats):
+        for method in methods:
+            rows = data()
+            with method():
+                times.append(timed(lambda rows=rows: fit(rows))[0])
+            del rows
+    fixed, ours, stolen = np.median(np.reshape(times, (repeats, -1)), axis=0)
+    row(case, fixed, ours, stolen, fixed / ours, fixed / stolen)
+
+
+def balancing(cases, stored, fit, repeats):
+    title = f"{len(stored):,} x {D}, k={K}: seconds for a fit, and speed-up over static placement"
+    header(title, "case", "static", "shoalkit", "Dask stealing", "shoalkit", "Dask stealing")
+    with open_cluster("local", threads=2) as client:
+        (first, pid), (second, _) = client.run(os.getpid).items()
+        fit(stored[:400_000], 2)
+
+        def skewed():
+            cut = round(0.9 * stored.numblocks[0])
+            parts = (stored.blocks[:cut], first), (stored.blocks[cut:], second)
+            parts = [client.persist(part, workers=[worker]) for part, worker in parts]
+            rows = da.concatenate(parts).persist()
+            wait(rows)
+            return rows
+
+        if "slow" in cases:
+            with slowed(pid):
+                compare("one worker 4x slower", client, lambda: stored, fit, repeats)
+        if "skewed" in cases:
+            compare("90% of the rows on one", client, skewed, fit, repeats)
+        if "balanced" in cases:
+            compare("balanced", client, lambda: stored, fit, repeats)
+
+
+def scaling(stored, fit, repeats):
+    header(f"{len(stored):,} x {D}, k={K}: seconds for a fit", "on", "one", "two", "speed-up")
+    for place in ("Dask workers", "threads"):
+        times = []
+        for count in (1, 2):
+            with open_cluster("local", threads=count) if place != "threads" else nullcontext():
+                fit(stored[:400_000], 2)
+                run = lambda count=count: fit(stored, n_jobs=count)  # noqa: E731
+                times.append(timed(run, repeats, enough=np.inf)[0])
+        row(place, *times, times[0] / times[1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; default: all")
+    parser.add_argument("--rows", type=int, default=11_000_000)
+    parser.add_argument("--passes", type=int, default=40)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    cases, X = options.cases or CASES, mixture(options.rows, D)
+    start = X[:K].copy()
+
+    def fit(rows, passes=options.passes, n_jobs=None):
+        return KMeans(K, init=start, tol=0, max_iter=passes, n_jobs=n_jobs).fit(rows)
+
+    with tempfile.TemporaryDirectory() as folder:
+        chunks = (int(block_edges(*X.shape)[1]), D)
+        zarr.create_array(folder, data=X, chunks=chunks, compressors=None)
+        del X
+        if set(cases) - {"scaling"}:
+            balancing(cases, da.from_zarr(folder), fit, options.repeats)
+        if "scaling" in cases:
+            scaling(da.from_zarr(folder), fit, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
