@@ -94,7 +94,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
             delattr(self, name)
 
     def _open(self, data: Data, sample_weight: Any) -> Runtime:
-        rows = data.rows(self.memory_limit)
+        rows = data.rows(self.memory_limit, self.n_jobs)
         if not len(rows):
             raise InputError("the data has no rows")
         weights = None if sample_weight is None else data.beside(sample_weight, "sample_weight")

@@ -67,7 +67,7 @@ def lloyd(
     found, square, tile = space, space[3 * TILE :], space[3 * TILE + LANES * LANES :]
     packed = np.empty((k + 3) // 4 * 4 * (d + 1), np.float32)
     drift = np.empty(max(k + 1, SCAN), np.float32)
-    picks = np.empty(BATCH + 3 * TILE, np.int32)
+    picks = np.empty(BATCH + 4 * TILE, np.int32)
     before = np.empty((k, width), np.float64)
     near_frame = np.empty((2, width), rows.dtype)
     for f in range(width):
@@ -83,7 +83,8 @@ def lloyd(
         waiting, stale = 0, False
         for start in range(0, n, BATCH):
             waiting = _unsettled(labels, slack, drift, start, min(start + BATCH, n), picks, waiting)
-            ready = waiting if start + BATCH >= n else waiting - waiting % TILE
+            # A tile is held back, so that there is always one to prefetch.
+            ready = waiting if start + BATCH >= n else max(0, waiting // TILE - 1) * TILE
             for at in range(waiting, waiting + 2 * TILE):
                 picks[at] = start
             for first in range(0, ready, TILE):

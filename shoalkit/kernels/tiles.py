@@ -42,18 +42,20 @@ def fill_tile(
     """
     d, width = rows.shape[1], frame.shape[1]
     for group in range(0, TILE, LANES):
-        for f in range(0, d, LANES):
+        for step in range(0, d, LANES):
+            # The last step overlaps the one before: even masked lanes wait for their memory.
+            f = max(0, min(step, d - LANES))
             shift, scale = load(frame, f, LANES), load(frame, width + f, LANES)
             for lane in range(LANES):
                 at = np.uint64(first + group + lane)
-                ahead = picks[at + np.uint64(TILE)] * d + f
-                prefetch(rows, ahead)
+                ahead = picks[at + np.uint64(TILE)] * d
+                prefetch(rows, ahead + step)
                 if rows.itemsize == 8:
-                    prefetch(rows, ahead + WIDE)
-                if f + LANES >= d:
-                    prefetch(rows, ahead - f + d - 1)
+                    prefetch(rows, ahead + min(step + WIDE, d - 1))
+                if step + LANES >= d:
+                    prefetch(rows, ahead + d - 1)
                 values = load_first(rows, picks[at] * d + f, d - f, LANES)
-                store(square, lane * LANES, cast((values - shift) * scale, tile))
+                store(square, lane * LANES, cast((values - shift) * scale, np.float32))
             transpose(square, tile, f * TILE + group, TILE)
 
 

@@ -1,0 +1,106 @@
+"""Peak memory beside the data, a store larger than the workers' memory, and growth with rows."""
+
+import multiprocessing
+import tempfile
+import threading
+from concurrent.futures import ProcessPoolExecutor
+
+import dask.array as da
+import numpy as np
+import psutil
+import zarr
+
+from benchmarks.common import header, mixture, row, timed
+from shoalkit import KMeans, open_cluster
+
+
+def resident():
+    """Bytes in use by this process and its workers."""
+    me = psutil.Process()
+    return sum(process.memory_info().rss for process in (me, *me.children(recursive=True)))
+
+
+def peak_during(call):
+    peak, done = resident(), threading.Event()
+
+    def watch():
+        nonlocal peak
+        while not done.wait(0.01):
+            peak = max(peak, resident())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        call()
+    finally:
+        done.set()
+        watcher.join()
+    return peak
+
+
+def fit_store(path, k, place):
+    """Peak memory beyond the idle process, which has made one small fit."""
+    lazy = da.from_zarr(path)
+    KMeans(k).fit(lazy[:100_000])
+    idle = resident()
+    peak = peak_during(lambda: KMeans(k, max_iter=10).fit(load(path, place)))
+    return peak - idle
+
+
+def load(path, place):
+    return np.load(f"{path}.npy") if place == "array" else da.from_zarr(path)
+
+
+def beyond_idle(path, k, place):
+    if place != "two workers":
+        return fit_store(path, k, place)
+    with open_cluster("local", threads=2):
+        return fit_store(path, k, place)
+
+
+def store(X, folder):
+    path = f"{folder}/rows.zarr"
+    zarr.create_array(path, data=X, chunks=(2**17, X.shape[1]), compressors=None, overwrite=True)
+    return path
+
+
+def main():
+    header(
+        "Peak memory beyond idle, as a share of the data", "rows x columns", "k", "input", "share"
+    )
+    fresh = {"mp_context": multiprocessing.get_context("spawn"), "max_tasks_per_child": 1}
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, **fresh) as pool:
+        for n, d in ((5_000_000, 18), (11_000_000, 28)):
+            X = mixture(n, d)
+            path = store(X, folder)
+            np.save(f"{path}.npy", X)
+            for place in ("array", "store on threads", "two workers"):
+                row(
+                    f"{n:,} x {d}",
+                    64,
+                    place,
+                    pool.submit(beyond_idle, path, 64, place).result() / X.nbytes,
+                )
+
+        header("Ten times the rows, k=8", "fit", "1,100,000 (s)", "11,000,000 (s)", "ratio")
+        for fit, settings in {
+            "20 passes": {"init": X[:8], "max_iter": 20, "tol": 0},
+            "default": {},
+        }.items():
+            model = KMeans(8, random_state=0, **settings)
+            few, many = (
+                timed(lambda m=model, n=n: m.fit(X[:n]), 3, 3)[0] for n in (len(X) // 10, len(X))
+            )
+            row(fit, few, many, many / few)
+
+        header("A store larger than memory, k=8", "store / workers' limit", "seconds", "identical")
+        X = np.tile(X, (3, 1))
+        path, limit = store(X, folder), X.nbytes // 4
+        expected = KMeans(8, random_state=0).fit(X).cluster_centers_
+        with open_cluster("local", threads=2, memory=limit):
+            seconds, model = timed(lambda: KMeans(8, random_state=0).fit(da.from_zarr(path)))
+        row(X.nbytes / limit, seconds, np.array_equal(model.cluster_centers_, expected))
+
+
+if __name__ == "__main__":
+    main()
