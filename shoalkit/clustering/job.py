@@ -19,7 +19,7 @@ from shoalkit.runtime.base import Runtime
 
 SEARCH_ROWS, SEARCH_ROWS_PER_CLUSTER = 16_000, 100
 WHOLE_VALUES = 300_000  # inputs up to this size are searched whole
-REFINE_SHARE, REFINE_VALUES = 1 / 16, 2**24  # the most that the larger sample holds
+REFINE_SHARE, REFINE_VALUES = 1 / 24, 2**24  # the most that the larger sample holds
 ROUGH_CENTERS = 128
 HEAT_STEPS = 5  # that each leader gets before they are compared
 
