@@ -55,7 +55,7 @@ def fill_tile(
                 if step + LANES >= d:
                     prefetch(rows, ahead + d - 1)
                 values = load_first(rows, picks[at] * d + f, d - f, LANES)
-                store(square, lane * LANES, cast((values - shift) * scale, np.float32))
+                store(square, lane * LANES, cast((values - shift) * scale, tile))
             transpose(square, tile, f * TILE + group, TILE)
 
 
