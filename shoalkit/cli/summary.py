@@ -14,6 +14,7 @@ TRAITS = 3
 SCORES = {
     "calinski_harabasz": "Calinski-Harabasz",
     "davies_bouldin": "Davies-Bouldin",
+    "xie_beni": "Xie-Beni",
     "f_measure": "F-measure",
     "ari": "ARI",
     "nmi": "NMI",
@@ -58,6 +59,9 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
 
 def _facts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Columns", _names(summary["columns"])
+    weights = sorted(summary.get("feature_weights", {}).items(), key=lambda pair: -pair[1])
+    if any(weight != 1 for _, weight in weights):
+        yield "Weights", _names([f"{name[:50]}={weight:.3g}" for name, weight in weights])
     for role in ("label", "id", "weight"):
         if role in summary:
             yield role.capitalize(), summary[role]
@@ -71,7 +75,7 @@ def _facts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if summary.get("n_skipped"):
         yield "Skipped", f"{summary['n_skipped']:,} rows with a missing value, labelled -1"
     if "n_iter" in summary:
-        objective = _scores({name: summary.get(name) for name in ("inertia", "objective")})
+        objective = _scores({name: summary.get(name) for name in ("objective", "m", "inertia")})
         yield "Fit", f"{objective}, passes {summary['n_iter']}, seed {summary['seed']}"
     yield "Scores", _scores(summary.get("scores", {}))
     yield "Agreement", _scores(summary.get("agreement", {}))

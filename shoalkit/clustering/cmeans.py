@@ -13,11 +13,10 @@ from shoalkit.clustering.base import CenterClusterer
 from shoalkit.clustering.checkpoint import Checkpoint
 from shoalkit.clustering.choose_k import choose_k
 from shoalkit.clustering.frame import Frame
-from shoalkit.clustering.fuzzifier import coinciding, lower_values, safe_m, strayed, usual_m
+from shoalkit.clustering.fuzzifier import HARDEST_M, coinciding, harder, safe_m, strayed, usual_m
 from shoalkit.clustering.harmony import Harmony, hard_start, harmony_search
 from shoalkit.clustering.inputs import Data
 from shoalkit.clustering.job import Job, Samples
-from shoalkit.clustering.partition import Partition
 from shoalkit.clustering.sample import Sample
 from shoalkit.clustering.streams import stream
 from shoalkit.errors import InputError
@@ -136,9 +135,9 @@ class FuzzyCMeans(CenterClusterer):
         return fuzzy.objective(self.m_, runtime, frame, centers)
 
     def _find_centers(self, job: Job, start: np.ndarray | None) -> np.ndarray:
-        frame, found, free = job.frame, job.survey, self.m == "auto"
+        frame, found, given = job.frame, job.survey, start is not None
         usual = usual_m(found.variance * frame.scale**2)
-        self.m_ = usual if free else float(self.m)
+        self.m_ = usual if self.m == "auto" else float(self.m)
         if start is None:
             samples = job.samples(self._k_bounds()[1] or self._k_bounds()[0])
             sample, start = samples.small, self._seeded(job, samples)
@@ -147,33 +146,25 @@ class FuzzyCMeans(CenterClusterer):
         if saved := job.checkpoint.get("retry"):
             self.m_, start = float(saved["m"]), saved["start"]
 
-        for lower in [*lower_values(self.m_)][1:]:
-            self.seed_centers_ = start
+        while True:
             centers, self.shifts_ = job.converge(partial(fuzzy.fuzzy_step, self.m_), start)
-            self.n_iter_ = len(self.shifts_)
+            self.seed_centers_, self.n_iter_ = start, len(self.shifts_)
             if not (count := coinciding(sample, frame.enter(centers))):
-                break
-            apart = Partition(sample, frame.enter(start))
-            apart.lloyd(10 * isinstance(self.init, str | Harmony))
-            if not free or coinciding(sample, apart.centers):
-                self._warn_of_collapse(job, sample, count, len(centers), min(usual, lower))
-                break
-            self.m_, again = safe_m(sample, lower, apart.centers)
-            start = frame.leave(again) if isinstance(self.init, str | Harmony) else start
+                return centers
+            hard = hard_start(sample, len(centers), stream(job.seed, "fuzzifier"))
+            if coinciding(sample, hard):  # too few distinct rows, which is reported with the sizes
+                return centers
+            m, apart = safe_m(sample, min(usual, harder(self.m_)), hard)
+            twins = given and len(np.unique(frame.enter(start), axis=0)) < len(start)
+            if self.m != "auto" or twins or self.m_ <= HARDEST_M:
+                advice = f"try m={1 + float(f'{m - 1:.2g}'):g}, or m='auto'"
+                message = f"with m={self.m_:g}, {count} of the {len(centers)} centres coincide; "
+                message += "start from centres that differ" if twins else advice
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+                return centers
+            self.m_, start = m, start if given else frame.leave(apart)
             job.checkpoint.put("passes")
             job.checkpoint.put("retry", m=self.m_, start=start)
-        return centers
-
-    def _warn_of_collapse(self, job: Job, sample: Sample, count: int, k: int, m: float) -> None:
-        hard = hard_start(sample, k, stream(job.seed, "fuzzifier"))
-        if coinciding(sample, hard):
-            return  # too few distinct rows, which is reported with the sizes
-        advice = "start from centres that differ"
-        if self.m != "auto":
-            value = 1 + float(f"{safe_m(sample, m, hard)[0] - 1:.2g}")
-            advice = f"try m={value:g}, or m='auto'"
-        message = f"with m={self.m_:g}, {count} of the {k} centres coincide; {advice}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _seeded(self, job: Job, samples: Samples) -> np.ndarray:
         (k, most), sample = self._k_bounds(), samples.small
@@ -226,7 +217,7 @@ class FuzzyCMeans(CenterClusterer):
         return best
 
     def _record(self, job: Job, data: Data, centers: np.ndarray) -> None:
-        with stage("Measuring"):
+        with stage("Measuring memberships"):
             measured = fuzzy.validity(self.m_, job.runtime, job.frame, centers)
         self.objective_, self.validity_ = measured
         super()._record(job, data, centers)

@@ -1,7 +1,5 @@
 """Choosing the fuzzifier m, and noticing when it has drawn centres together."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from shoalkit.clustering.assignment import SIZE, SQUARES
@@ -10,7 +8,7 @@ from shoalkit.clustering.partition import Partition
 from shoalkit.clustering.population import matched
 from shoalkit.clustering.sample import Sample
 
-HALVINGS = 10  # of m - 1, after which the clustering is as good as hard
+HARDEST_M = 1.0001  # as good as k-means
 TRIAL_STEPS, TRIAL_TOL = 100, 1e-5
 TOUCHING = 1e-2  # of a cluster's radius
 
@@ -21,26 +19,27 @@ def usual_m(variances: np.ndarray) -> float:
     return 1 + 2 / max(2, round(shares.sum() ** 2 / max(shares @ shares, 1)))
 
 
-def lower_values(m: float) -> Iterator[float]:
-    """`m`, then ever harder values."""
-    yield m
-    yield from (1 + (m - 1) / 2**i for i in range(1, HALVINGS + 1))
+def harder(m: float) -> float:
+    return 1 + (m - 1) / 2
 
 
 def safe_m(
     sample: Sample, m: float, start: np.ndarray, keep: bool = False
 ) -> tuple[float, np.ndarray]:
-    """The first of `lower_values(m)` that holds centres from `start` apart, and those centres.
+    """`m`, or a lower value that holds centres from `start` apart; and those centres.
 
     With `keep`, each must also stay by the group that it started in, if any m lets it.
     """
-    for value in lower_values(m):
+    value = m
+    while True:
         centers = settle(sample, value, start, TRIAL_STEPS, TRIAL_TOL)[0]
         if not (coinciding(sample, centers) or (keep and strayed(start, centers))):
             return value, centers
         if coinciding(sample, start):  # no m parts these
             return m, start
-    return safe_m(sample, m, start) if keep else (value, centers)
+        if value <= HARDEST_M:
+            return safe_m(sample, m, start) if keep else (value, centers)
+        value = harder(value)
 
 
 def coinciding(sample: Sample, centers: np.ndarray) -> int:

@@ -103,6 +103,9 @@ def harmony_search(
 
     def start(generation: Generation) -> Population:
         given = [known, *[None] * (size - 1)]
+        if settings.guided and size > 1:
+            # k-means gives outliers centres of their own, which a high m does not repay.
+            given[-1] = tasks.shared.random_rows(k, generation.stream())
         first = generation.map("harmony-start", partial(_first, settings, k, m), given)
         return Population.best_of(first, size)
 
@@ -194,11 +197,10 @@ def by_centers(
     # A centre is forgotten as often as the paper would draw any of its values afresh. More than
     # a few at once would spoil what the memory knows.
     forgotten = rng.binomial(k, 1 - settings.hmcr ** centers.shape[1])
-    if count := min(forgotten, rng.integers(MOST_REDRAWN) + 1, k - 1):
-        utility = Partition(sample, centers).utility() * rng.lognormal(0, DOUBT, k)
-        kept = centers[np.argsort(utility)[count:]]
-        squared = Partition(sample, centers).squared
-        fresh = sample.plus_plus(count, rng, squared, trials=int(rng.integers(1, 4)))
+    if count := min(forgotten, int(rng.integers(MOST_REDRAWN)) + 1, k - 1):
+        hard = Partition(sample, centers)
+        kept = centers[np.argsort(hard.utility() * rng.lognormal(0, DOUBT, k))[count:]]
+        fresh = sample.plus_plus(count, rng, hard.squared, trials=int(rng.integers(1, 4)))
         centers = Partition(sample, np.concatenate([kept, fresh]), LLOYD_STEPS).centers
     return centers
 

@@ -5,21 +5,21 @@ neither, whatever its shape. Each test has a known distribution on noise, and gi
 about the share of the column's variance that the structure explains.
 """
 
-from typing import Any
-
 import numpy as np
-from scipy.special import chdtrc, fdtrc
+from scipy.special import chdtrc, expit, fdtrc, logit
 
 from shoalkit.clustering.job import Job
 from shoalkit.clustering.streams import stream
 
 ALPHA = 0.002  # the chance that one kind of test takes any noise column for informative
+MODE_ALPHA = 0.01  # `valley_chance` errs on the high side by more than this allows for
 FEWEST_ROWS = 20
 PANEL = 512  # columns that are compared with each other
-WAVES = (1, 3, 8)  # cosines of the ranks, in tests of ever finer dependence
-FOLDS = 4
-AMPLE = 0.2  # an effect that earns full weight, however strong other columns are
-FAINT = 0.03  # lower weights are 0
+WAVES = (3, 8)  # cosines of the ranks, in tests of ever finer dependence
+FOLDS, EM_STEPS = 6, 20
+AMPLE = 0.2  # larger effects count as this, so that near copies do not outweigh other columns
+ENOUGH = 0.5  # of the typical effect, for full weight
+FAINT = 0.05  # lower weights are 0
 VALLEY = 1.25  # the least ratio of the density on both sides to that between them
 ROUGH_CLUSTERS = 32
 
@@ -32,70 +32,101 @@ def relevance(rows: np.ndarray, columns: np.ndarray, job: Job) -> np.ndarray:
     (n, d), rng = rows.shape, stream(job.seed, "relevance")
     if n < FEWEST_ROWS:
         return np.ones(d)
-    effects = np.zeros(d)
+    effects, statistic, freedom = np.zeros((3, d))
     for panel in np.array_split(rng.permutation(d), -(-d // PANEL)):
-        effects[panel] = dependence(rows[:, panel], ALPHA / d, rng)
+        waves, correlation = _rank_waves(rows[:, panel], rng)
+        effects[panel] = _pair_effects(waves, correlation, ALPHA / d / max(len(panel) - 1, 1))
+        statistic[panel], freedom[panel] = _component_test(correlation, n)
     if (doubtful := np.flatnonzero(effects < AMPLE)).size:
         # Unlike the uniform sample, this one holds rare, distant groups.
         sample, places = job.samples(ROUGH_CLUSTERS).small, np.flatnonzero(columns)
         for f in doubtful:
-            if valley_chance(sample.rows[:, places[f]], sample.weights, rng) < ALPHA / d:
+            if valley_chance(sample.rows[:, places[f]], sample.weights, rng) < MODE_ALPHA / d:
                 effects[f] = AMPLE
-    if not effects.any():
+    # Each correlation counts for two columns, so the pooled statistic has half the freedom.
+    pooled = chdtrc(freedom.sum() / 2, statistic.sum() / 2)
+    if not effects.any() and min(pooled, chdtrc(freedom, statistic).min() * d) > ALPHA:
         return np.ones(d)
-    # Full weight goes to the columns that hold the upper half of all the evidence.
-    ordered = np.sort(effects.clip(max=AMPLE))
-    typical = ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)]
-    weights = (effects / typical).clip(max=1).round(2)
+    belief, excess = _posterior(statistic, freedom, effects > 0)
+    effects = np.maximum(effects, excess / n).clip(max=AMPLE)
+    # The typical effect is that of the columns which hold the upper half of all the evidence.
+    order = np.argsort(effects)
+    evidence = (effects * belief)[order].cumsum()
+    typical = effects[order[np.searchsorted(evidence, evidence[-1] / 2)]]
+    weights = belief * (effects / (ENOUGH * typical)).clip(max=1)
+    weights = (weights / weights.max()).round(2)
     return np.where(weights < FAINT, 0, weights)
 
 
-def dependence(rows: np.ndarray, alpha: float, rng: np.random.Generator) -> np.ndarray:
-    """Each column's effect of depending on the others; 0 where chance would explain it."""
+def _rank_waves(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Orthonormal cosines of each column's ranks (d, waves, n), and the rank correlations."""
     n, d = rows.shape
-    # Ties are broken at random, so that every column's ranks are even and noise stays noise.
-    waves = np.sqrt(2 / n) * np.cos(
-        np.pi / n * np.outer(np.arange(1, max(WAVES) + 1), np.arange(n) + 0.5)
-    ).astype(np.float32)
-    basis = np.empty((d, len(waves), n), np.float32)
-    for f in range(d):
-        shuffled = rng.permutation(n)
-        basis[f][:, shuffled[np.argsort(rows[shuffled, f])]] = waves
-    basis = basis.reshape(-1, n)
-    products = (basis @ basis.T).reshape(d, len(waves), d, len(waves))
-    products[np.arange(d), :, np.arange(d)] = 0
+    turns = np.outer(np.arange(1, max(WAVES) + 1), np.arange(n) + 0.5) / n
+    cosines = (np.sqrt(2 / n) * np.cos(np.pi * turns)).astype(np.float32)
+    waves, scores = np.empty((d, len(cosines), n), np.float32), np.empty((d, n))
+    shuffled = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1)
+    for f, column in enumerate(rows.T):
+        # Ties are broken at random, so that every column's ranks are even and noise stays noise.
+        order = shuffled[f, np.argsort(column[shuffled[f]], kind="stable")]
+        waves[f][:, order] = cosines
+        # For correlations they share a rank, lest a column of few values be mostly chance.
+        ordered = column[order]
+        scores[f, order] = ordered.searchsorted(ordered) + ordered.searchsorted(ordered, "right")
+    scores -= n
+    scores /= np.maximum(np.linalg.norm(scores, axis=1, keepdims=True), 1)
+    return waves, scores @ scores.T
 
+
+def _pair_effects(waves: np.ndarray, correlation: np.ndarray, alpha: float) -> np.ndarray:
+    """Each column's strongest dependence on another, of any shape; 0 if chance explains it."""
+    d, most, n = waves.shape
+    flat = waves.reshape(-1, n)
+    squares = np.square(flat @ flat.T).reshape(d, most, d, most)
+    tests = {count**2: squares[:, :count, :, :count].sum(axis=(1, 3)) for count in WAVES}
     effects = np.zeros(d)
-    for count in (count for count in WAVES if count**2 <= n):
-        strongest = np.square(products[:, :count, :, :count]).sum(axis=(1, 3)).max(axis=1)
-        chance = chdtrc(count**2, strongest * (n - 1.0)) * (d - 1) * len(WAVES)
-        effects = np.maximum(effects, (chance < alpha) * (strongest - count**2 / n))
-    return np.maximum(effects, _shared(products[:, 0, :, 0] + np.eye(d), n, effects > 0, alpha))
+    for freedom, pairs in {1: correlation**2, **tests}.items():
+        strongest = (pairs * (1 - np.eye(d))).max(axis=1)
+        clear = chdtrc(freedom, strongest * (n - 1)) * (len(tests) + 1) < alpha
+        effects = np.maximum(effects, clear * (strongest - freedom / n))
+    return effects
 
 
-def _shared(correlation: np.ndarray, n: int, clear: np.ndarray, alpha: float) -> np.ndarray:
-    """Effects of following the other columns' principal components, which pool weak columns."""
+def _component_test(correlation: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """How closely each column follows the principal components of others, which pool weak columns.
+
+    Gives a statistic that is chi-squared for noise, and its degrees of freedom.
+    """
     d = len(correlation)
-    statistic, freedom = np.zeros(d), np.zeros(d)
+    statistic, freedom = np.zeros(d), np.ones(d)
     for fold in range(min(FOLDS, d)):
         held = np.arange(d) % FOLDS == fold
         spread, axes = np.linalg.eigh(correlation[~held][:, ~held])
-        real = spread > (1 + np.sqrt(len(spread) / n)) ** 2  # where noise's spectrum ends
+        edge = (1 + np.sqrt(len(spread) / n)) ** 2  # where the spectrum of noise ends
+        real = spread >= np.clip(spread[-1], 0.5, edge)
         loadings = correlation[held][:, ~held] @ axes[:, real]
-        statistic[held], freedom[held] = (n - 1) * loadings**2 @ (1 / spread[real]), real.sum()
-    excess = (statistic - freedom).clip(min=-freedom)
-    clear = clear | ((freedom > 0) & (chdtrc(freedom.clip(1), statistic) < alpha))
-    # Columns too weak to tell apart one by one may still be evident together. Each then gets the
-    # common effect, and as much of its own as their spread beyond chance warrants.
-    rest, pooled = excess[~clear], freedom[~clear].sum()
-    excess[~clear] = 0
-    if pooled and chdtrc(pooled / 2, statistic[~clear].sum() / 2) < ALPHA:
-        noise = 2 * pooled / len(rest) + 4 * rest.mean()
-        excess[~clear] = rest.mean() + (rest - rest.mean()) * (1 - noise / max(rest.var(), noise))
-    return excess.clip(min=0) / n
+        statistic[held], freedom[held] = (n - 1) * loadings**2 @ (1 / spread[real]), real.sum() or 1
+    return statistic, freedom
 
 
-def valley_chance(values: Any, weights: np.ndarray, rng: np.random.Generator) -> float:
+def _posterior(
+    statistic: np.ndarray, freedom: np.ndarray, clear: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The chance that each column is informative, and its statistic's excess if it is.
+
+    Informative columns inflate the statistic by a common factor. That factor and their share are
+    fitted to all columns, so that a faint one is believed in the company of many like it.
+    """
+    belief = np.where(clear, 1.0, 0.5)
+    for _ in range(EM_STEPS):
+        share = (belief.sum() + 0.5) / (len(belief) + 1)
+        factor = max(belief @ statistic / (belief @ freedom), 1.01)
+        odds = logit(share) + (statistic * (1 - 1 / factor) - freedom * np.log(factor)) / 2
+        belief = np.where(clear, 1.0, expit(odds))
+    kept = 1 - 1 / factor
+    return belief, kept * (kept * statistic + freedom)
+
+
+def valley_chance(values: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> float:
     """About the chance that a column with one mode shows as deep a valley in its density."""
     values = values.astype(np.float64)
     steps = np.diff(np.sort(values))

@@ -30,6 +30,7 @@ def fit(
     extras: Extras = lambda estimator, features: {},
 ) -> dict[str, Any]:
     """Cluster the inputs into a result store, and give the summary."""
+    estimator._check_settings()  # now, not after a long read
     with ExitStack() as stack:
         space = stack.enter_context(
             steps.reserve(output.output, output.overwrite, inputs, table=False)
@@ -61,6 +62,8 @@ def fit(
             written = steps.write(space.draft, steps.with_labels(model, estimator.labels_, data))
 
         summary |= steps.agreement(written, data) | steps.about_input(data)
+        if "feature_weights" in model:  # columns known by their place in the file, too
+            summary["feature_weights"] = model["feature_weights"].to_series().rename(str).to_dict()
         if encoding := data.attrs.get("encoding"):
             summary["profiles"] = encode.describe(
                 model["centers"].values, model["sizes"].values, encoding
