@@ -1,5 +1,6 @@
 """Requests counted into one curve for each service."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from shoalkit.errors import InputError
 from shoalkit.io.requests import Columns, Requests
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
-WIDTHS = (
+WIDTHS: tuple[float, ...] = (
     *(1, 2, 5, 10, 30),
     *(MINUTE * n for n in (1, 2, 5, 10, 15, 30)),
     *(HOUR * n for n in (1, 2, 3, 6, 12)),
@@ -24,10 +25,10 @@ STRAY = 10  # a request this many spans away from the rest has a wrong clock
 def parse_duration(text: str, option: str) -> float:
     """Seconds in a text such as "10min"."""
     try:
-        seconds = float(parse_timedelta(str(text).replace("mins", "min").replace("min", "m")))
-    except (ValueError, KeyError, IndexError):
+        seconds = float(parse_timedelta(re.sub("mins?$", "m", str(text))))
+    except (ValueError, KeyError, IndexError, OverflowError):
         seconds = 0
-    if not 0 < seconds < np.inf:
+    if not 0 < seconds < 1e10:
         raise InputError(f"--{option} takes a time such as 500ms, 30s, 10min or 1h, not {text!r}")
     return seconds
 

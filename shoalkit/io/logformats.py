@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from shoalkit.errors import InputError
 from shoalkit.io.cells import PLAIN_NUMBER, matches
 
 MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
@@ -22,6 +23,8 @@ STAMP = re.compile(rb'\[(\d\d)/(\w{3})/(\d{4}):(\d\d):\d\d:\d\d ([-+])(\d\d)(\d\
 STAMP_BYTES, MINUTE = 30, 16  # its length, and where its minutes stand
 EPOCH = datetime(1970, 1, 1)
 LATEST = 1e11  # seconds since 1970; larger numbers are in milli-, micro- or nanoseconds
+# Numbers as times: what 1970 is in each unit, and its seconds.
+UNITS = {"seconds": (0, 1), "spreadsheet": (25569, 86400)}
 
 
 @dataclass
@@ -122,6 +125,10 @@ def _numbers(column: pa.Array) -> np.ndarray:
 def _seconds(column: pa.Array, time_format: str | None) -> np.ndarray:
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _numbers(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
+    if time_format in UNITS:
+        zero, unit = UNITS[time_format]
+        times = ((_numbers(column) - zero) * unit).round(3)
+        return np.where(np.abs(times) <= LATEST, times, np.nan)
     coded = column.dictionary_encode()
     texts = coded.dictionary
     times = np.full(len(texts), np.nan) if time_format else _numbers(texts).copy()
@@ -131,7 +138,10 @@ def _seconds(column: pa.Array, time_format: str | None) -> np.ndarray:
     for form in [time_format] if time_format else ["ISO8601", "%d/%b/%Y:%H:%M:%S %z"]:
         if len(left := np.flatnonzero(np.isnan(times))):
             words = pc.utf8_trim(texts.take(left).cast(pa.string()), "[] ").to_pandas()
-            moments = pd.to_datetime(words, format=form, errors="coerce", utc=True)
+            try:
+                moments = pd.to_datetime(words, format=form, errors="coerce", utc=True)
+            except (ValueError, re.error) as error:
+                raise InputError(f"--time-format: {error}") from None
             times[left] = (moments.dt.tz_localize(None) - EPOCH).dt.total_seconds()
     return np.append(times, np.nan)[coded.indices.fill_null(-1).to_numpy()]
 

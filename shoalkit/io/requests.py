@@ -1,6 +1,7 @@
 """Requests in time order, however they arrived and however many there are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from uuid import uuid4
 
@@ -9,10 +10,17 @@ import numpy as np
 from shoalkit.io.files import Scratch
 
 RUN = 2**21  # requests that are sorted, and later read, at once
-MARKS = 1024  # requests that one remembered time stands for
+STEP = 64  # in a large log, requests that one remembered time stands for
 
 # Seconds since 1970, the service's number, and the cost.
-Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
+Columns = tuple[np.ndarray, ...]
+
+
+@dataclass
+class _Run:
+    marks: np.ndarray  # some of its times, from the first
+    last: float
+    open: Callable[[], Columns]  # files stay closed between uses, as there may be thousands
 
 
 class Requests:
@@ -23,7 +31,7 @@ class Requests:
         self.count = self.unreadable = 0
         self.first_unreadable: tuple[str, str] | None = None  # where it is, and its text
         self._scratch = scratch
-        self._runs: list[Columns] = []
+        self._runs: list[_Run] = []
         self._waiting: list[Columns] = []
 
     def add(
@@ -35,31 +43,35 @@ class Requests:
         self._waiting.append((times, numbers[codes], costs))
         self.count += len(times)
         if sum(len(part[0]) for part in self._waiting) >= RUN:
-            stored = []
-            for column in _in_order(self._waiting):
-                np.save(path := self._scratch() / f"{uuid4().hex}.npy", column)
-                stored.append(np.load(path, mmap_mode="r"))
-            self._runs.append((stored[0], stored[1], stored[2]))
-            self._waiting = []
+            run, self._waiting = _in_order(self._waiting), []
+            paths = [self._scratch() / f"{uuid4().hex}.npy" for _ in run]
+            for path, column in zip(paths, run, strict=True):
+                np.save(path, column)
+            self._keep(run, lambda: tuple(np.load(path, mmap_mode="r") for path in paths))
 
     def close(self) -> None:
-        if self._waiting:
-            self._runs.append(_in_order(self._waiting))
-            self._waiting = []
+        if any(len(part[0]) for part in self._waiting):
+            run, self._waiting = _in_order(self._waiting), []
+            self._keep(run, lambda: run)
+
+    def _keep(self, run: Columns, open: Callable[[], Columns]) -> None:
+        step = STEP if self.count >= RUN else 1
+        self._runs.append(_Run(run[0][::step].copy(), run[0][-1], open))
 
     def sample(self) -> np.ndarray:
-        """Sorted times at even steps through the requests."""
-        step = min(max(self.count // MARKS**2 * 16, 1), MARKS)
-        return np.sort(np.concatenate([times[::step] for times, _, _ in self._runs]))
+        """Times at even steps through the requests."""
+        return np.concatenate([run.marks for run in self._runs])
 
     def between(self, start: float = -np.inf, stop: float = np.inf) -> Iterator[Columns]:
         """The requests from `start` until before `stop`, in slices of bounded size."""
         cuts = np.quantile(self.sample(), np.linspace(0, 1, len(self._runs) + 1)[1:-1])
-        for span in pairwise([start, *cuts[(cuts > start) & (cuts < stop)], stop]):
+        for low, high in pairwise([start, *cuts[(cuts > start) & (cuts < stop)], stop]):
             parts = []
-            for times, codes, costs in self._runs:
-                rows = slice(*np.searchsorted(times, span))
-                parts.append((times[rows], codes[rows], costs[rows]))
+            for run in self._runs:
+                if run.marks[0] < high and run.last >= low:
+                    columns = run.open()
+                    rows = slice(*np.searchsorted(columns[0], [low, high]))
+                    parts.append(tuple(np.array(column[rows]) for column in columns))
             if any(len(part[0]) for part in parts):
                 yield _in_order(parts)
 

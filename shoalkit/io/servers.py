@@ -40,7 +40,9 @@ def read_servers(given: str, scratch: Scratch) -> Servers:
             f"{source.name} needs a header with 'speed' and, if wanted, 'server' and 'load'; "
             f"it has {listed(table.names)}"
         )
-    names, speeds, loads = [], [], []
+    names: list[str] = []
+    speeds: list[float] = []
+    loads: list[float] = []
     for read in table.batches(table.names, [name] if name else [], 1):
         batch = read()
         _check_count(max(len(speeds) + batch.rows, 1))

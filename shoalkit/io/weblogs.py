@@ -70,12 +70,18 @@ def read_logs(
     requests.close()
     if requests.count < max(requests.unreadable, 1):
         if not requests.first_unreadable:
-            raise InputError(f"{listed([source.name for source in sources])} holds no requests")
+            raise InputError(f"there are no requests in {', '.join(as_names(paths)[:8])}")
         place, text = requests.first_unreadable
         raise InputError(
             f"{requests.unreadable:,} of {requests.unreadable + requests.count:,} lines have no "
             f"readable time, service or cost; the first is {place}: {text!r}. --time-column, "
             "--service-column and --time-format say how to read JSON and tables"
+        )
+    low, high = np.quantile(requests.sample(), [0, 1])
+    if not options.time_format and 30_000 < low <= high < min(low + 4000, 60_000):
+        raise InputError(
+            f"times such as {low:g} could be seconds or a spreadsheet's days; "
+            "pass --time-format seconds or --time-format spreadsheet"
         )
     return requests
 
@@ -109,6 +115,7 @@ def _blocks(source: Source) -> Generator[bytes, None, None]:
         while block:
             if len(rest := stream.readline(MAX_LINE + 1)) > MAX_LINE:
                 raise InputError(f"{source.name} has a line of more than {MAX_LINE:,} bytes")
+            block = block if b"\n" in block else block.replace(b"\r", b"\n")
             yield b"".join([block, rest, b"" if (rest or block).endswith(b"\n") else b"\n"])
             block = stream.read(BLOCK)
 

@@ -34,7 +34,7 @@ def series(
     reading = reading.but({"allow_missing": True})
     if output.update:
         return _update(output.update, inputs, output, settings.settings(), reading, where)
-    estimator = SeriesClusterer(**{"random_state": 0} | settings.settings())
+    estimator = SeriesClusterer(**settings.settings(random_state=0))
     return fit(estimator, inputs, output, reading, where)
 
 
@@ -78,8 +78,9 @@ def _update(
         store.seal(space.draft, "result", {**result.attrs, **model.attrs, **attrs})
         if table:
             export(table.draft, new, summary.get("id"), table.output)
-        for finished in filter(None, (space, table)):
-            finished.publish()
+        space.publish()
+        if table:
+            table.publish()
     return summary | {"centers": model["centers"].values.tolist(), "output": path}
 
 

@@ -33,12 +33,12 @@ class SeriesOptions:
         None
     )
 
-    def settings(self) -> dict[str, Any]:
-        """Keyword arguments for the estimator: those that were given."""
+    def settings(self, **defaults: Any) -> dict[str, Any]:
+        """Keyword arguments for the estimator: those that were given, over `defaults`."""
         given = {name: value for name, value in asdict(self).items() if value is not None}
         common = FitOptions(given.pop("k", None)).settings()
         given |= {name: common[name] for name in ("n_clusters", "k_range") if name in common}
-        return {"random_state" if name == "seed" else name: given[name] for name in given}
+        return defaults | {"random_state" if n == "seed" else n: given[n] for n in given}
 
 
 @dataclass

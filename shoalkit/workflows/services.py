@@ -40,7 +40,7 @@ def services(
 ) -> dict[str, Any]:
     """Cluster the services' request curves into a result store, and give the summary."""
     # Services that peak at different hours are different, so time is not warped.
-    estimator = SeriesClusterer(**{"metric": "euclidean", "random_state": 0} | settings.settings())
+    estimator = SeriesClusterer(**settings.settings(metric="euclidean", random_state=0))
     width = None if reading.bin is None else parse_duration(reading.bin, "bin")
     deadline = None if planning.deadline is None else parse_duration(planning.deadline, "deadline")
     inputs = [*as_names(logs), *(planning.replay or ()), *filter(None, [planning.servers])]
@@ -103,8 +103,9 @@ def services(
         if table:
             extra = [name for name in ("requests", "placement") if name in each]
             export(table.draft, written, "service", table.output, extra)
-        for finished in filter(None, (space, table)):
-            finished.publish()
+        space.publish()
+        if table:
+            table.publish()
     return summary | {"output": output.output}
 
 

@@ -230,7 +230,7 @@ def test_a_refused_batch_leaves_the_model_as_it_was():
 
 @pytest.mark.parametrize("k", ["auto", 3])
 @pytest.mark.parametrize("first", ["fit", "partial_fit"])
-@pytest.mark.parametrize(("n_old", "n_new"), [(90, 30), (3000, 4), (900, 2000)])
+@pytest.mark.parametrize(("n_old", "n_new"), [(90, 30), (3000, 4), (40_000, 3), (900, 2000)])
 def test_a_new_shape_opens_a_cluster_and_old_numbers_stay(k, first, n_old, n_new):
     X = three_shapes(n_old)[0]
     model = getattr(SeriesClusterer(k, random_state=0), first)(X)
@@ -249,6 +249,14 @@ def test_batches_match_one_fit_in_bounded_memory(in_class_order):
         sizes.append(len(pickle.dumps(model.partial_fit(X[rows]))))
     assert ari(model.predict(X), classes) > 0.98
     assert sizes[-1] < 1.01 * sizes[2] and model.n_samples_ == model.sizes_.sum() == 3000
+
+
+def test_a_low_threshold_cannot_merge_earlier_clusters():
+    X = three_shapes(600)[0]
+    model = SeriesClusterer(3).fit(X)
+    labels = model.labels_
+    model.set_params(threshold=0.1).partial_fit(X[:1])
+    np.testing.assert_array_equal(model.predict(X), labels)
 
 
 def test_a_stored_model_goes_on_as_the_original_does():

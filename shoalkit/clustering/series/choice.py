@@ -13,7 +13,7 @@ from scipy.spatial.distance import squareform
 from shoalkit.clustering.series.graph import Graph
 
 MOST_CLUSTERS = 40  # that are tried, unless `k_range` is given
-SEPARATE = 1.8  # cutting up one cloud gives about 1
+SEPARATE, PLAIN = 1.8, 2.5  # cutting up one cloud gives about 1
 CONTRAST = 0.3  # cutting up one cloud gives about 0
 
 
@@ -30,14 +30,22 @@ def choose_k(graph: Graph, low: int, high: int) -> tuple[int, list[dict[str, Any
     contrasts = {
         k: _contrast(apart, graph.found.counts, fcluster(tree, k, "maxclust")) for k in tried
     }
-    # A score that only trails the one before it comes from splitting one of those groups.
-    clear = [k for k in tried if separations[k] >= max(SEPARATE, 0.8 * separations.get(k - 1, 0))]
-    if contrasts[best := max(tried, key=contrasts.__getitem__)] >= CONTRAST:
-        clear.append(best)
-    if not clear and low > 1:
-        clear = [max(tried, key=separations.__getitem__)]
+    best = max(tried, key=separations.__getitem__)
+    # A modest score counts only if no other k stands out, and it does not just trail the last.
+    chosen = max(
+        (
+            k
+            for k, score in separations.items()
+            if score >= PLAIN
+            or score >= max(SEPARATE, separations[best] / 2, 0.8 * separations.get(k - 1, 0))
+        ),
+        default=best if low > 1 else 1,
+    )
+    compact = max(tried, key=contrasts.__getitem__)
+    if contrasts[compact] >= max(CONTRAST, contrasts.get(chosen, 0) + CONTRAST / 3):
+        chosen = max(chosen, compact) if separations[best] >= SEPARATE else compact
     rows = [{"k": k, "separation": separations[k], "contrast": contrasts[k]} for k in tried]
-    return max(clear, default=1), rows
+    return chosen, rows
 
 
 def _contrast(apart: np.ndarray, counts: np.ndarray, labels: np.ndarray) -> float:

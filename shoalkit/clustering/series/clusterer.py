@@ -22,7 +22,7 @@ from shoalkit.clustering.series.subclusters import (
     automatic_threshold,
     unit,
 )
-from shoalkit.clustering.series.update import extend, revise
+from shoalkit.clustering.series.update import absorb, extend, revise
 from shoalkit.clustering.streams import stream
 from shoalkit.errors import InputError
 from shoalkit.progress import show_progress, stage
@@ -72,6 +72,9 @@ class SeriesClusterer(Clusterer):
     k_scores_, k_at_edge_
         With automatic k: each k's separation, and whether the winner was the last.
     """
+
+    n_clusters_: int
+    sizes_: np.ndarray
 
     def __init__(
         self,
@@ -187,12 +190,12 @@ class SeriesClusterer(Clusterer):
         else:
             labels = data.in_kind(labels.reshape(data.array.shape[:-1]))
         if before:
-            sizes[: self.n_clusters_] += self.sizes_[: len(sizes)]
+            sizes[: self.n_clusters_] += self.sizes_
         else:
             self._forget()
             if data.layout.names:
                 self.feature_names_in_ = np.array(data.layout.names, object)
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         self.labels_, self.sizes_, self.n_clusters_ = labels, sizes, len(sizes)
         self.n_features_in_, self.seed_, self.threshold_ = length, seed, compressor.threshold
         self.n_samples_: int = before.get("n_samples_", 0) + seen.n_rows
@@ -223,14 +226,12 @@ class SeriesClusterer(Clusterer):
         """All subclusters, and the fitted attributes that describe them and their clusters."""
         automatic, (low, high) = self.n_clusters == "auto", self._k_bounds()
         if earlier:
-            found, homes = compressor.join(earlier + found)
-            history = np.zeros((len(found), self.n_clusters_))
-            np.add.at(history, (homes[: len(earlier)], self.subcluster_labels_), earlier.counts)
+            found, history = absorb(compressor, earlier, self.subcluster_labels_, found)
         distances = self._metric.pairs(unit(found.means), self.n_jobs)
         least = max(low, self.n_clusters_) if earlier else low
         most = high if automatic and high else max(MOST_CLUSTERS, 2 * least)
         graph = Graph(found, distances, low, max(most, least) if automatic or earlier else low)
-        natural, k_scores = low, []
+        natural = low
         if automatic or earlier:
             tried = most if automatic and high else min(most, int(found.counts.sum()) // 2)
             natural, k_scores = choose_k(graph, low if automatic else 1, tried)
@@ -245,6 +246,7 @@ class SeriesClusterer(Clusterer):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         if earlier:
+            # A model that `partial_fit` began may not have seen all of its n_clusters shapes yet.
             provisional = not automatic and hasattr(self, "provisional_")
             kept, k = extend(graph, history, natural, most, provisional)
             # Clusters from a few hundred series are still open to correction.
@@ -253,21 +255,29 @@ class SeriesClusterer(Clusterer):
             )
             k = max(k, natural if automatic else low)
             clusters = revise(graph, partition(min(k, len(found))), kept, settled)
-        else:
+        else:  # numbered from the largest
             clusters = partition(min(natural, len(found)))
             clusters = np.argsort(np.argsort(-np.bincount(clusters, found.counts)))[clusters]
+        fitted = self._describe(found, clusters, distances)
+        if automatic:
+            fitted |= {"k_scores_": k_scores, "k_at_edge_": low < natural == most}
+        return found, fitted
 
+    def _describe(
+        self, found: Subclusters, clusters: np.ndarray, distances: np.ndarray
+    ) -> dict[str, Any]:
         members = [np.flatnonzero(clusters == j) for j in range(clusters.max() + 1)]
         outlines = [typical(self._metric, found, group, distances) for group in members]
         shapes, spread = np.stack(outlines, axis=1)
         totals = found.merged(clusters)
         level, amplitude = totals.levels.T[:, :, None] / totals.counts[:, None]
-        fitted: dict[str, Any] = {f"subcluster_{name}_": v for name, v in vars(found).items()}
-        fitted |= {"subcluster_labels_": clusters, "shapes_": shapes, "spread_": spread}
-        fitted["cluster_centers_"] = level + amplitude * shapes
-        if automatic:
-            fitted |= {"k_scores_": k_scores, "k_at_edge_": low < natural == most}
-        return found, fitted
+        return {
+            **{f"subcluster_{name}_": values for name, values in vars(found).items()},
+            "subcluster_labels_": clusters,
+            "shapes_": shapes,
+            "spread_": spread,
+            "cluster_centers_": level + amplitude * shapes,
+        }
 
     def _series(self, X: Any) -> tuple[Data, str]:
         """The input as rows, and what a NaN in them then means."""

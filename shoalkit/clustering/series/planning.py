@@ -20,6 +20,7 @@ def place(
     peak, on top of what the servers carry then. That spreads every cluster over all servers.
     """
     curves = uniform_filter1d(curves, max(round(curves.shape[1] * SMOOTHING), 1), axis=1).clip(0)
+    curves, loads = curves / (top := curves.max() or 1), loads / top  # keeps powers in range
     servers, work = np.empty(len(curves), np.intp), np.outer(loads, np.ones(curves.shape[1]))
     groups = [np.flatnonzero(clusters == j) for j in np.unique(clusters)]
     for members in sorted(groups, key=lambda members: -curves[members].max()):
@@ -41,14 +42,14 @@ def _level_peaks(
     homes = np.append(servers, np.arange(len(speeds)))
     curves = np.vstack([curves, np.zeros_like(work)])
     while budget > 0 and not stuck.all():
-        peaks = work.max(axis=1) / speeds
+        peaks = _peak(work) / speeds
         worst = np.where(stuck, -1, peaks).argmax()
         mine = rng.permutation(np.flatnonzero(homes[: len(servers)] == worst))[:GIVEN]
         theirs = rng.permutation(np.flatnonzero(homes != worst))[:TAKEN]
         change = curves[theirs] - curves[mine, None]
         after = np.maximum(
-            (work[worst] + change).max(axis=2) / speeds[worst],
-            (work[homes[theirs]] - change).max(axis=2) / speeds[homes[theirs]],
+            _peak(work[worst] + change) / speeds[worst],
+            _peak(work[homes[theirs]] - change) / speeds[homes[theirs]],
         )
         budget -= change.size + work.size + 100 * len(homes)
         if after.min(initial=np.inf) >= peaks[worst] * 0.999:
@@ -62,6 +63,13 @@ def _level_peaks(
         work[other] -= change[i, j]
         stuck[:] = False
     servers[:] = homes[: len(servers)]
+
+
+def _peak(work: np.ndarray) -> np.ndarray:
+    """The 16-norm over time: nearly the highest value, but it also falls when one of two does."""
+    for _ in range(4):
+        work = work * work
+    return work.sum(axis=-1) ** (1 / 16)
 
 
 def least_loaded(totals: np.ndarray, speeds: np.ndarray, loads: np.ndarray) -> np.ndarray:

@@ -82,6 +82,11 @@ class Subclusters:
         """The members' mean squared distance to their mean."""
         return np.maximum(1 - np.square(self.means).sum(axis=1), 0)
 
+    def apart(self) -> np.ndarray:
+        """The squared distances between all means."""
+        dots = products(self.means)
+        return np.add.outer(dots.diagonal(), dots.diagonal()) - 2 * dots
+
     def merged(self, groups: np.ndarray) -> Self:
         return type(self)(*(_add_up(values, groups) for values in vars(self).values()))
 
@@ -104,13 +109,24 @@ class Compressor:
         sums, squares = np.zeros((2, len(counts), series.shape[1]))
         kernels.add_moments(series, homes, sums, squares)
         found = Subclusters(counts, sums, squares, _add_up(levels, homes))
-        return found.merged(self._shrink(found))
+        return found.merged(self._shrink(found, np.full(len(found), -1)))
 
-    def join(self, both: Subclusters) -> tuple[Subclusters, np.ndarray]:
-        """Merge summaries that were added, by the same rule. Also gives where each part went."""
+    def join(
+        self, both: Subclusters, sides: np.ndarray | None = None
+    ) -> tuple[Subclusters, np.ndarray]:
+        """Merge summaries that were added, by the same rule. Also gives where each part went.
+
+        Parts from different `sides` stay apart; -1 is on no side.
+        """
         order = np.argsort(-both.counts, kind="stable")
         homes = self._gather(both.means.astype(np.float32), both.counts, order, len(both))
-        homes = self._shrink(both.merged(homes))[homes]
+        taken = np.full(homes.max() + 1, -1)
+        if sides is not None:
+            np.maximum.at(taken, homes, sides)
+            sides = np.where(sides < 0, taken[homes], sides)
+            (_, taken), homes = np.unique([homes, sides], axis=1, return_inverse=True)
+            homes = homes.ravel()
+        homes = self._shrink(both.merged(homes), taken)[homes]
         return both.merged(homes), homes
 
     def _gather(
@@ -127,10 +143,10 @@ class Compressor:
         kernels.sweep(series, weights, leaving, least, table, masses, homes)
         return homes
 
-    def _shrink(self, found: Subclusters) -> np.ndarray:
+    def _shrink(self, found: Subclusters, sides: np.ndarray) -> np.ndarray:
         """Groups that fit the room and add the least distortion."""
         if len(found) <= self.room:
             return np.arange(len(found))
-        dots, shares = products(found.means), 1 / found.counts
-        apart = np.add.outer(dots.diagonal(), dots.diagonal()) - 2 * dots
-        return agglomerate(apart / np.add.outer(shares, shares), found.counts, self.room, ward=True)
+        costs = found.apart() / np.add.outer(1 / found.counts, 1 / found.counts)
+        costs[(sides[:, None] != sides) & (np.minimum.outer(sides, sides) >= 0)] += 1e30
+        return agglomerate(costs, found.counts, self.room, ward=True)

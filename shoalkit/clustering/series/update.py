@@ -8,11 +8,30 @@ from scipy.sparse.csgraph import connected_components
 
 from shoalkit.clustering.series.choice import SEPARATE
 from shoalkit.clustering.series.graph import Graph
+from shoalkit.clustering.series.subclusters import Compressor, Subclusters
 
 NEW_SHARE = 0.05  # a group with less than this part of its due of earlier series is a new shape
 STRANGE = 1.5  # how much further than usual a new shape is from all earlier ones, squared
 FEWEST = 3  # series that make a new shape
 BETTER = 0.7  # a fresh partition replaces a settled one if it leaks less than this share
+
+
+def absorb(
+    compressor: Compressor, earlier: Subclusters, clusters: np.ndarray, batch: Subclusters
+) -> tuple[Subclusters, np.ndarray]:
+    """All subclusters, and how many earlier series of each cluster they hold.
+
+    Next to a long history, a small cluster or a few series of a new shape cost little to merge
+    away, so they are kept apart.
+    """
+    both, n, k = earlier + batch, len(earlier), clusters.max() + 1
+    nearest = (both.apart()[:, :n] + 4 * np.eye(len(both), n)).min(axis=1)
+    usual = np.median(np.minimum(nearest[:n], 1) + earlier.scatter)
+    sides = np.append(clusters, np.where(nearest[n:] > STRANGE * usual, k, -1))
+    found, homes = compressor.join(both, sides)
+    history = np.zeros((len(found), k))
+    np.add.at(history, (homes[:n], clusters), earlier.counts)
+    return found, history
 
 
 def extend(
