@@ -38,12 +38,12 @@ def peak_during(call):
     return peak
 
 
-def fit_store(path, k, place):
+def fit_store(path, k, place, kind):
     """Peak memory beyond the idle process, which has made one small fit."""
     lazy = da.from_zarr(path)
-    KMeans(k).fit(lazy[:100_000])
+    kind(k).fit(lazy[:100_000])
     idle = resident()
-    peak = peak_during(lambda: KMeans(k, max_iter=10).fit(load(path, place)))
+    peak = peak_during(lambda: kind(k, max_iter=10).fit(load(path, place)))
     return peak - idle
 
 
@@ -51,11 +51,11 @@ def load(path, place):
     return np.load(f"{path}.npy") if place == "array" else da.from_zarr(path)
 
 
-def beyond_idle(path, k, place):
+def beyond_idle(path, k, place, kind=KMeans):
     if place != "two workers":
-        return fit_store(path, k, place)
+        return fit_store(path, k, place, kind)
     with open_cluster("local", threads=2):
-        return fit_store(path, k, place)
+        return fit_store(path, k, place, kind)
 
 
 def store(X, folder):

@@ -19,6 +19,7 @@ from shoalkit.clustering.frame import Frame
 from shoalkit.clustering.inputs import Data, as_data
 from shoalkit.clustering.job import Job
 from shoalkit.clustering.lloyd import measure, sum_of_squares
+from shoalkit.clustering.projection import project_sample
 from shoalkit.clustering.survey import survey
 from shoalkit.clustering.weighting import check_weights, find_weights
 from shoalkit.errors import InputError
@@ -108,15 +109,16 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         self._scores: Any = partial(
             scores.internal, totals, frame, centers, found.mean, found.sample
         )
+        self._projection = partial(project_sample, frame, centers, found.sample)
+        self.feature_mean_, self.feature_std_ = found.mean, np.sqrt(found.variance)
         if measured.labels is None:
             self.labels_ = self._labels(data)
         else:
             self.labels_ = data.in_kind(measured.labels.reshape(data.array.shape[:-1]))
         if (real := np.count_nonzero(totals[:, MASS])) < len(centers):
-            message = (
-                f"only {real} of the {len(centers)} clusters are real, and the rest are empty: "
-                "the data probably has no more distinct rows"
-            )
+            message = f"only {real} of the {len(centers)} clusters are real, and the rest are empty"
+            if self.inertia_ * frame.unit**2 <= 1e-9 * job.variance * found.weight:
+                message += ": the data probably has no more distinct rows"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
