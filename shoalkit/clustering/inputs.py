@@ -17,6 +17,8 @@ from shoalkit.runtime.blocks import Block, frozen, working_type
 from shoalkit.runtime.pieces import with_known_lengths
 from shoalkit.runtime.start import block_budget, current_client, start_runtime
 
+STRETCH_VALUES = 2**20  # of a result, made at once and then copied into place
+
 
 def _is(value: Any, module: str, name: str) -> bool:
     """isinstance, without importing a library that the user does not use."""
@@ -179,9 +181,16 @@ class _Apply:
         return self._checked(rows, where)[0].reshape(*chunk.shape[:-1], *self.tail)
 
     def into(self, out: np.ndarray, block: Block) -> int:
-        values, gaps = self._checked(block.rows, lambda i: self.layout.row(block.start + i))
-        out[block.start : block.start + len(values)] = values
+        gaps, step = 0, max(STRETCH_VALUES // prod(self.tail), 256)
+        for at in range(0, len(block.rows), step):
+            rows, start = block.rows[at : at + step], block.start + at
+            where = partial(self._row_from, start)
+            out[start : start + len(rows)], more = self._checked(rows, where)
+            gaps += more
         return gaps
+
+    def _row_from(self, start: int, i: int) -> str:
+        return self.layout.row(start + i)
 
     def _checked(self, rows: np.ndarray, where: Callable[[int], str]) -> tuple[np.ndarray, int]:
         values = self.function(rows)
@@ -224,7 +233,8 @@ def as_data(X: Any, feature_dim: Hashable | None = None, wanted: Sequence[str] =
 def _features_last(X: Any, feature_dim: Hashable | None) -> Any:
     if X.ndim < 2:
         raise InputError(f"the data has only the dimensions {X.dims}; it needs one for features")
-    if feature_dim is None:
+    # `open_data` calls the dimension "feature", whatever its file did.
+    if feature_dim is None or (feature_dim not in X.dims and "feature" in X.dims):
         feature_dim = "feature" if "feature" in X.dims else X.dims[-1]
     if feature_dim not in X.dims:
         raise InputError(f"feature_dim {feature_dim!r} is not one of the dimensions {X.dims}")

@@ -17,8 +17,10 @@ from shoalkit.progress import Report, stage
 from shoalkit.runtime.balance import passes_left
 from shoalkit.runtime.base import Runtime
 
-SEARCH_ROWS, SEARCH_ROWS_PER_CLUSTER = 16_000, 100
-WHOLE_VALUES = 300_000  # inputs up to this size are searched whole
+# The sample that is searched: fewer rows if they are wide, and more for many clusters.
+SEARCH_ROWS, SEARCH_VALUES, SEARCH_ROWS_PER_CLUSTER = 16_000, 2**19, 100
+# Inputs within both of these are searched whole.
+WHOLE_VALUES, WHOLE_ROWS_PER_CLUSTER = 300_000, 4000
 REFINE_SHARE, REFINE_VALUES = 1 / 24, 2**24  # the most that the larger sample holds
 ROUGH_CENTERS = 128
 HEAT_STEPS = 5  # that each leader gets before they are compared
@@ -55,16 +57,18 @@ class Job:
     def samples(self, k: int) -> Samples:
         """Samples that can stand for the data in a fit of up to `k` clusters."""
         n, d = self.survey.n_usable, self.runtime.n_columns
-        small = max(SEARCH_ROWS, SEARCH_ROWS_PER_CLUSTER * k)
+        least = SEARCH_ROWS_PER_CLUSTER * max(k, 20)
+        small = max(min(SEARCH_ROWS, SEARCH_VALUES // d), least)
         large = int(min(n * REFINE_SHARE, max(REFINE_VALUES // d, 4 * small)))
         with stage("Sampling"):
-            if n <= max(2 * small, WHOLE_VALUES // d):
+            if n <= max(2 * small, min(WHOLE_VALUES // d, WHOLE_ROWS_PER_CLUSTER * k)):
                 return Samples(every_row(self.runtime, self.frame), None, whole=True)
             uniform = Sample.of(self.survey.sample, self.survey.sample_weights, self.frame)
             start = uniform.plus_plus(min(k, ROUGH_CENTERS), stream(self.seed, "rough"))
             rough = Partition(uniform, start, steps=3).centers
             draw = partial(coreset, self.runtime, self.frame, self.frame.leave(rough))
             if large < 2 * small:
+                small = max(min(small, n // 12), least)  # or the search would outlast the passes
                 return Samples(draw(small / n, self.seed), None, whole=False)
             larger = draw(large / n, self.seed)
             with larger.runtime(self.n_jobs) as runtime:

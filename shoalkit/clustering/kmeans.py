@@ -16,6 +16,8 @@ from shoalkit.runtime.tasks import Tasks
 
 FINALISTS = 3  # of the swarm's members, compared on more rows than it searched
 LARGE_EFFORT = 2  # on large inputs the passes dwarf the search, so it can afford more
+COSTLY_STEP = 200_000_000  # past this, the search makes fewer moves
+CHEAP_STEP = 200_000  # up to this, moves hold the GIL most of the time and threads slow them
 
 
 class KMeans(CenterClusterer):
@@ -127,9 +129,12 @@ class KMeans(CenterClusterer):
                 leaders = [Partition(sample, leaders[0], steps=self.max_iter).centers]
         else:
             settings = Swarm() if self.init == "swarm" else self.init
-            effort = self.effort * (1 if samples.large is None else LARGE_EFFORT)
+            work = len(sample) * k * (sample.rows.shape[1] + 8)  # of one Lloyd step
+            effort = (
+                self.effort * min(1, COSTLY_STEP / work) * (LARGE_EFFORT if samples.large else 1)
+            )
             known = choice.centers if choice else None
-            with Tasks(sample, job.n_jobs) as tasks:
+            with Tasks(sample, job.n_jobs if work > CHEAP_STEP else 1) as tasks:
                 swarm = swarm_search(tasks, k, settings, effort, job.seed, job.checkpoint, known)
             leaders = swarm.leaders(FINALISTS)
             self.search_history_ = swarm.history / job.frame.unit**2

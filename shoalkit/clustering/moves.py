@@ -137,7 +137,8 @@ class Forager:
         """`depth` is the most centres that one relocation takes."""
         settings, rng = self.settings, self.rng
         if settings.relocate:
-            return sum(self._try(self._relocated(depth)) for _ in range(settings.n_try)) > 0
+            tries = min(settings.n_try, len(self.here.centers) // 2)  # few centres, few options
+            return sum(self._try(self._relocated(depth)) for _ in range(tries)) > 0
         low, high = self.here.sample.bounds
         for _ in range(settings.n_try):
             way = rng.uniform(-1, 1, self.here.centers.shape) * (high - low) * settings.visual
@@ -181,6 +182,8 @@ class Forager:
         return way
 
     def _try(self, centers: np.ndarray, step: float = 1.0) -> bool:
+        if np.array_equal(centers, self.here.centers):
+            return False
         there = self._probe(centers)
         if not there.cost < self.here.cost * (1 - SAME_COST):
             return False

@@ -35,8 +35,8 @@ class Partition:
         """Leave Lloyd's fixed point by moving single rows, which matters most in small clusters."""
         state, rows, weights = self._state, self.sample.rows, self.sample.weights
         for _ in range(sweeps):
-            centers, frame = state.centers.copy(), state.frame.array
-            if not transfer(rows, weights, frame, centers, state.labels, state.slack, state.sums):
+            centers = state.centers.copy()
+            if not transfer(rows, weights, centers, state.labels, state.slack, state.sums):
                 break
             state.update(rows, weights, centers, steps=3)
         self._measure()

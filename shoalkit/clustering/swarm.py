@@ -109,12 +109,13 @@ def _forage(
     turn: _Turn,
 ) -> Found:
     me, moves = turn.member, settings.moves
-    others = np.delete(np.arange(len(costs)), me)
+    others = np.flatnonzero(np.arange(len(costs)) != me)
     ahead = (costs[others] < costs[me]) | ((costs[others] == costs[me]) & (others < me))
     apart = np.array([relative_entropy(members[me], members[i], sample) for i in others])
     spent = (turn.exhausted and ahead.any()) or (apart[ahead] < NEAR_COPY).any()
     if "scout" in moves and spent and not turn.onlooker:
         here = refined(sample, settings, _draw(settings, members.shape[1], sample, rng), np.inf)
+        moves = tuple({"prey"} & set(moves))  # the other moves would lead a scout straight back
     else:
         here = Partition(sample, members[me])
     fish = Forager(settings, rng, here)

@@ -92,7 +92,7 @@ def distances(rows: ndarray, frame: ndarray, centers: ndarray, factor: float, ou
     """Write every row's distance to every centre, times `factor`, to `out`."""
     (n, d), (k, width) = rows.shape, centers.shape
     columns = np.zeros((d, (k + SPAN - 1) // SPAN * SPAN))
-    line, point = np.empty(columns.shape[1]), np.empty(width)
+    line, point = np.empty(SPAN), np.empty(width)
     for j in range(k):
         for f in range(d):
             columns[f, j] = (centers[j, f] - frame[0, f]) * frame[1, f]
@@ -103,8 +103,12 @@ def distances(rows: ndarray, frame: ndarray, centers: ndarray, factor: float, ou
         for j in range(0, k, SPAN):
             squares = splat(0.0, SPAN)
             for f in range(d):
-                gap = load(columns, f * len(line) + j, SPAN) - point[f]
+                gap = load(columns, f * columns.shape[1] + j, SPAN) - point[f]
                 squares = fma(gap, gap, squares)
-            store(line, j, sqrt(squares) * factor)
-        for j in range(k):
-            out[i, j] = line[j]
+            found = sqrt(squares) * factor
+            if j + SPAN <= k:
+                store(out, i * k + j, cast(found, out.dtype))
+            else:
+                store(line, 0, found)
+                for lane in range(k - j):
+                    out[i, j + lane] = line[lane]

@@ -1,0 +1,112 @@
+"""Every interface on ordinary and odd shapes, beside the peer that a user would pick."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import sklearn.cluster
+
+from benchmarks.common import header, mixture, row, timed
+from shoalkit import KMeans, open_cluster
+
+SMALL_ROWS = 10_000  # up to here a user would ask scikit-learn for ten starts
+
+SHAPES = {
+    "150 x 4": lambda: (mixture(150, 4, np.float64, seed=1), 3),
+    "150 x 4, k=30": lambda: (mixture(150, 4, np.float64, seed=1), 30),
+    "5,000 x 12": lambda: (mixture(5000, 12, np.float64, seed=1), 10),
+    "100,000 x 20": lambda: (mixture(100_000, 20, seed=1), 12),
+    "100,000 x 1": lambda: (mixture(100_000, 1, np.float64, seed=1), 5),
+    "30,000 x 1,000": lambda: (mixture(30_000, 1000, seed=1), 10),
+    "100,000 x 8, k=2,000": lambda: (mixture(100_000, 8, seed=1), 2000),
+    "1,000,000 x 20, Fortran": lambda: (np.asfortranarray(mixture(1_000_000, 20, seed=1)), 12),
+    "1,000,000 x 3, uint8": lambda: ((mixture(1_000_000, 3, seed=1) * 20 + 99).astype("u1"), 16),
+}
+SCRIPT = """
+import sys, pandas, sklearn.cluster
+X = pandas.read_csv(sys.argv[1])
+labels = sklearn.cluster.KMeans(8, n_init=10 if len(X) <= 10_000 else 1).fit_predict(X)
+pandas.Series(labels).to_csv(sys.argv[2])
+"""
+
+
+def compare(name, step, ours, theirs):
+    seconds = []
+    for call in (ours, theirs):
+        time.sleep(0.2)  # the other library's threads spin for a while
+        seconds.append(timed(call, repeats=5, enough=1)[0])
+    row(name, step, *seconds, seconds[1] / seconds[0])
+
+
+def python():
+    for name, make in SHAPES.items():
+        X, k = make()
+        KMeans(2).fit(X[:200]).transform(X[:200])
+        ours = KMeans(k, random_state=0)
+        theirs = sklearn.cluster.KMeans(k, n_init=10 if len(X) <= SMALL_ROWS else 1, random_state=0)
+        for step in ("fit", "predict", "transform"):
+            calls = [lambda f=getattr(model, step), X=X: f(X) for model in (ours, theirs)]
+            compare(name, step, *calls)
+
+
+def dask():
+    import dask_ml.cluster
+
+    with open_cluster("local", threads=2):
+        for n, chunk in ((150, 50), (100_000, 25_000), (100_000, 500)):
+            X = da.from_array(mixture(n, 20, seed=1), chunks=(chunk, -1)).persist()
+            KMeans(8).fit(X)
+            ours, theirs = (
+                KMeans(8, random_state=0),
+                dask_ml.cluster.KMeans(8, random_state=0, max_iter=20),
+            )
+            name = f"Dask, {n:,} x 20 in chunks of {chunk:,}"
+            compare(name, "fit", *[lambda m=m, X=X: m.fit(X) for m in (ours, theirs)])
+            compare(
+                name, "predict", *[lambda m=m, X=X: m.predict(X).compute() for m in (ours, theirs)]
+            )
+
+
+def run(*arguments, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+
+
+def commands():
+    with tempfile.TemporaryDirectory() as folder:
+        table, out = Path(folder, "table.csv"), Path(folder, "out.zarr")
+        job = "-m", "shoalkit", "kmeans", table, "-o", out, "--overwrite"
+        for n in (150, 100_000, 1_000_000):
+            pd.DataFrame(mixture(n, 20, seed=1)).add_prefix("x").to_csv(table, index=False)
+            run(*job)
+            script = "-c", SCRIPT, table, Path(folder, "out.csv")
+            compare(f"CSV, {n:,} x 20", "command", lambda: run(*job), lambda s=script: run(*s))
+        cold, warm = (timed(lambda: run(*job, NUMBA_CACHE_DIR=folder))[0] for _ in range(2))
+        limit = 10 * timed(lambda: run("-c", "import sklearn.cluster"), 3, 5)[0]
+        row(
+            "first run, against ten imports of sklearn.cluster",
+            "compiling",
+            cold - warm,
+            limit,
+            limit / (cold - warm),
+        )
+
+
+def main():
+    parts = {part.__name__: part for part in (python, dask, commands)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    header(__doc__, "input", "step", "ours (s)", "peer (s)", "peer / ours")
+    for name in parser.parse_args().parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
