@@ -61,12 +61,14 @@ PEERS = {
 
 def per_step(fit, steps, repeats):
     """The difference between a long and a short fit, which leaves out everyone's set-up."""
-    short, long = (timed(lambda n=n: fit(n), repeats)[0] for n in (1, 1 + steps))
+    # Short fits run before and after, as a first one pays for compiling and for fresh memory.
+    times = [timed(lambda n=n: fit(n), repeats, 0.5)[0] for n in (1, 1 + steps, 1)]
+    short, long = min(times[::2]), times[1]
     return (long - short) / steps
 
 
 def speed(options):
-    peers = {name: fit for name, fit in PEERS.items() if find_spec(name)}
+    peers = {name: PEERS[name] for name in options.peers if find_spec(name)}
     X = mixture(options.rows, 28, options.dtype)
     title = f"One iteration on {len(X):,} x 28 {X.dtype}: ours in ms, peers as multiples of it"
     header(title, "k", "m", "ours", *peers)
@@ -76,9 +78,9 @@ def speed(options):
         for m in options.m:
             model = FuzzyCMeans(k, m=m, init=X[:k], feature_weights=None, tol=0)
             ours = per_step(lambda n, f=model: f.set_params(max_iter=n).fit(X), 20, repeats=5)
-            assert model.n_iter_ == 21
+            assert model.set_params(max_iter=21).fit(X).n_iter_ == 21
             given = X, k, model.m_
-            theirs = [per_step(lambda n, f=f, a=given: f(*a, n), 2, 1) for f in peers.values()]
+            theirs = [per_step(lambda n, f=f, a=given: f(*a, n), 3, 2) for f in peers.values()]
             row(k, m, ours * 1e3, *(f"{seconds / ours:.0f}" for seconds in theirs))
 
 
@@ -186,6 +188,7 @@ def main():
     parts = {part.__name__: part for part in (speed, large, choice, weights, objective)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--k", type=int, nargs="+", default=[8, 64])
@@ -195,7 +198,7 @@ def main():
     parser.add_argument("--sets", nargs="+", help="names of labelled data sets")
     parser.add_argument("--seed", type=int, default=1000, help="the first seed of the noise")
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", ".*centres coincide")
+    warnings.filterwarnings("ignore", ".*(centres coincide|clusters are real)")
     for name in options.only:
         parts[name](options)
 
