@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -52,7 +53,7 @@ def python():
         ours = KMeans(k, random_state=0)
         theirs = sklearn.cluster.KMeans(k, n_init=10 if len(X) <= SMALL_ROWS else 1, random_state=0)
         for step in ("fit", "predict", "transform"):
-            calls = [lambda f=getattr(model, step), X=X: f(X) for model in (ours, theirs)]
+            calls = [partial(getattr(model, step), X) for model in (ours, theirs)]
             compare(name, step, *calls)
 
 

@@ -20,7 +20,7 @@ from shoalkit.runtime.base import Runtime
 # The sample that is searched: fewer rows if they are wide, and more for many clusters.
 SEARCH_ROWS, SEARCH_VALUES, SEARCH_ROWS_PER_CLUSTER = 16_000, 2**19, 100
 # Inputs within both of these are searched whole.
-WHOLE_VALUES, WHOLE_ROWS_PER_CLUSTER = 300_000, 4000
+WHOLE_VALUES, WHOLE_ROWS_PER_CLUSTER = 300_000, 10_000
 REFINE_SHARE, REFINE_VALUES = 1 / 24, 2**24  # the most that the larger sample holds
 ROUGH_CENTERS = 128
 HEAT_STEPS = 5  # that each leader gets before they are compared
@@ -68,7 +68,8 @@ class Job:
             rough = Partition(uniform, start, steps=3).centers
             draw = partial(coreset, self.runtime, self.frame, self.frame.leave(rough))
             if large < 2 * small:
-                small = max(min(small, n // 12), least)  # or the search would outlast the passes
+                # Fewer still, or the search would outlast the passes.
+                small = min(small, max(n // 12, SEARCH_VALUES // 4 // d, least))
                 return Samples(draw(small / n, self.seed), None, whole=False)
             larger = draw(large / n, self.seed)
             with larger.runtime(self.n_jobs) as runtime:

@@ -189,7 +189,7 @@ def test_missing_values_are_left_out_and_counted():
     np.testing.assert_array_equal(model.labels_, [-1] * 10_001 + clean.labels_.tolist())
     assert model.summary()["n_skipped"] == 10_001
     with pytest.raises(InputError, match=r"row 0 .*column 2.*NaN"):
-        KMeans(missing="error").fit(holed)
+        KMeans(missing="error").fit(holed[10_000:])
 
 
 def test_standardize_matches_a_scaler_in_a_pipeline():
