@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from shoalkit.cli.summary import MOST_ROWS, _table, printable
+from shoalkit.cli.summary import MOST_ROWS, _table, wrote
+from shoalkit.words import printable
 
 
 def show_services(summary: dict[str, Any]) -> None:
@@ -44,5 +45,4 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
             for name, row in summary["replay"].items()
         ]
         yield from _table(header, rows)
-    yield ""
-    yield f"Wrote {summary['output']}"
+    yield from wrote(summary)

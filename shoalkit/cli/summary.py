@@ -7,23 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from shoalkit.words import number, printable, title
+
 MOST_ROWS = 40
 MOST_NAMES = 40
 CENTER_COLUMNS = 6
 TRAITS = 3
-SCORES = {
-    "calinski_harabasz": "Calinski-Harabasz",
-    "davies_bouldin": "Davies-Bouldin",
-    "xie_beni": "Xie-Beni",
-    "f_measure": "F-measure",
-    "ari": "ARI",
-    "nmi": "NMI",
-}
-
-
-def printable(text: object) -> str:
-    """Text from users' files, with nothing left in it that a terminal would act on."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def complain(level: str, message: object) -> None:
@@ -41,20 +30,23 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"{shape} in {summary['n_clusters']:,} cluster{'s' * (summary['n_clusters'] > 1)}"
     else:
         yield f"{shape} ({summary['dtype']})"
-    for title, text in _facts(summary):
+    for heading, text in _facts(summary):
         yield from textwrap.wrap(
-            printable(text), 100, initial_indent=f"  {title:<10}", subsequent_indent=" " * 12
+            printable(text), 100, initial_indent=f"  {heading:<10}", subsequent_indent=" " * 12
         )
     if scores := summary.get("k_scores"):
         best = summary["n_clusters"]
         near = sorted(scores, key=lambda row: abs(row.get("k", best) - best))[:9]
-        rows = [[_number(value) for value in row.values()] for row in scores if row in near]
+        rows = [[number(value) for value in row.values()] for row in scores if row in near]
         yield from _table(list(scores[0]), rows)
     if "sizes" in summary:
         yield from _clusters(summary)
-    if summary.get("output"):
-        yield ""
-        yield f"Wrote {summary['output']}"
+    yield from wrote(summary)
+
+
+def wrote(summary: dict[str, Any]) -> list[str]:
+    paths = [summary[key] for key in ("output", "report") if summary.get(key)]
+    return ["", f"Wrote {' and '.join(paths)}"] if paths else []
 
 
 def _facts(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -91,7 +83,7 @@ def _clusters(summary: dict[str, Any]) -> Iterator[str]:
     if "centers" in summary and "profiles" not in summary and len(names) <= CENTER_COLUMNS:
         header += [name[:20] for name in names]
         rows = [
-            [*row, *map(_number, summary["centers"][j])] for j, row in zip(shown, rows, strict=True)
+            [*row, *map(number, summary["centers"][j])] for j, row in zip(shown, rows, strict=True)
         ]
     lines = _table(header, rows)
     yield from lines[:2]
@@ -117,10 +109,4 @@ def _names(names: Sequence[str]) -> str:
 
 def _scores(scores: dict[str, Any]) -> str:
     known = {name: value for name, value in scores.items() if value is not None}
-    return ", ".join(f"{SCORES.get(n, n.replace('_', ' '))} {_number(v)}" for n, v in known.items())
-
-
-def _number(value: Any) -> str:
-    if not isinstance(value, float):
-        return "" if value is None else str(value)
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return ", ".join(f"{title(n)} {number(v)}" for n, v in known.items())

@@ -49,6 +49,14 @@ class Clusterer(ClusterMixin, BaseEstimator):
         check_is_fitted(self)
         return to_dataset(self)
 
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """A notebook shows the clusters once there are any, and until then the settings."""
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**options)
+        from shoalkit.plots.page import card
+
+        return {"text/plain": repr(self), "text/html": card(self)}
+
     def _check_settings(self) -> None:
         if isinstance(self.n_clusters, str):
             settings.check_choice("n_clusters", self.n_clusters, ["auto"])

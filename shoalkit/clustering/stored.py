@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from shoalkit.clustering.projection import project_prototypes
 from shoalkit.clustering.settings import plain
 from shoalkit.errors import InputError
 
@@ -16,6 +17,8 @@ ARRAYS = {
     "cluster_centers_": ("centers", ("cluster", "feature")),
     "sizes_": ("sizes", ("cluster",)),
     "scale_": ("scale", ("feature",)),
+    "feature_mean_": ("feature_mean", ("feature",)),
+    "feature_std_": ("feature_std", ("feature",)),
     "feature_weights_": ("feature_weights", ("feature",)),
     "shifts_": ("shifts", ("iteration",)),
     "search_history_": ("search_history", ("generation",)),
@@ -40,6 +43,8 @@ VALUES = (
 def to_dataset(estimator: Any) -> xr.Dataset:
     fitted = vars(estimator)
     variables = {name: (dims, fitted[key]) for key, (name, dims) in ARRAYS.items() if key in fitted}
+    # Worked out only now, so that a fit does not wait for it.
+    variables |= project_prototypes(estimator) if "shapes_" in fitted else estimator._projection()
     coords: dict[str, Any] = {"cluster": np.arange(estimator.n_clusters_)}
     if "feature_names_in_" in fitted:
         coords["feature"] = fitted["feature_names_in_"]
@@ -65,6 +70,8 @@ def from_dataset(dataset: xr.Dataset) -> Any:
     fitted |= {key: dataset[name].values for key, (name, _) in ARRAYS.items() if name in dataset}
     fitted |= {key: attrs[key[:-1]] for key in VALUES if key[:-1] in attrs}
     fitted["_scores"] = attrs["scores"]
+    plane = [name for name in map(str, dataset) if name.startswith("projection")]
+    fitted["_projection"] = {name: dataset[name].variable.compute() for name in plane}.copy
     fitted["n_clusters_"], fitted["n_features_in_"] = dataset["centers"].shape
     if "feature" in dataset.coords and dataset["feature"].dtype.kind in "OUT":
         fitted["feature_names_in_"] = dataset["feature"].values.astype(object)

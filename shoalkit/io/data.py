@@ -80,11 +80,11 @@ def read(
     return table
 
 
-def open_result(path: str | os.PathLike[str]) -> xr.Dataset:
+def open_result(path: str | os.PathLike[str], kinds: tuple[str, ...] = ("result",)) -> xr.Dataset:
     """A stored result: the model in memory, and what it has for each row left on the disk."""
     source = find_sources(path, temporary_folder)[0]
     file = Variables(source, temporary_folder) if source.format == "zarr" else None
-    if file is None or file.described.attrs.get("shoalkit_kind") != "result":
+    if file is None or file.described.attrs.get("shoalkit_kind") not in kinds:
         raise InputError(f"{path} is not a shoalkit result")
     result, rows = file.described.copy(), set(file.described["labels"].dims)
     for name, array in file.described.items():

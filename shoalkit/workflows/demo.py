@@ -25,7 +25,9 @@ def mixture(n: int, d: int, seed: int = 0) -> np.ndarray:
     return out
 
 
-def demo(estimator: Any, rows: int, output: str | None, where: ClusterOptions) -> dict[str, Any]:
+def demo(
+    estimator: Any, rows: int, output: str | None, where: ClusterOptions, report: str | None = None
+) -> dict[str, Any]:
     """The main job: generate a store, and cluster it into a result."""
     import xarray as xr
 
@@ -42,5 +44,5 @@ def demo(estimator: Any, rows: int, output: str | None, where: ClusterOptions) -
         steps.write(folder / "data.zarr", xr.Dataset({"features": features}, {"feature": names}))
         seal(folder / "data.zarr", "data", {})
     del features
-    to = ResultOutput(output or str(folder / "result.zarr"))
+    to = ResultOutput(output or str(folder / "result.zarr"), report=report)
     return fit(estimator, folder / "data.zarr", to, ReadOptions(), where) | {"output": output}

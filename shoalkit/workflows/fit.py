@@ -16,11 +16,13 @@ from shoalkit.io.options import ReadOptions
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.options import ResultOutput
+from shoalkit.workflows.report import reported
 
 # More variables for the result, such as memberships, from the fitted estimator and the features.
 Extras = Callable[[Any, xr.DataArray], dict[str, xr.DataArray]]
 
 
+@reported
 def fit(
     estimator: Any,
     inputs: Paths,

@@ -13,8 +13,13 @@ class Output:
     overwrite: Annotated[bool, "Replace an earlier output of shoalkit's."] = False
 
 
+@dataclass(kw_only=True)
+class ReportedOutput(Output):
+    report: Annotated[str | None, "Also write a report, as this .html page."] = None
+
+
 @dataclass
-class ResultOutput(Output):
+class ResultOutput(ReportedOutput):
     export: Annotated[str | None, "Also write the labels to this .csv or .parquet file."] = None
     restart: Annotated[bool, "Discard the checkpoint of an interrupted run."] = False
 

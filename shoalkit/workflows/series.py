@@ -17,6 +17,7 @@ from shoalkit.io.options import ReadOptions
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.fit import fit
+from shoalkit.workflows.report import reported
 from shoalkit.workflows.series_options import SeriesOptions, SeriesOutput
 
 
@@ -38,6 +39,7 @@ def series(
     return fit(estimator, inputs, output, reading, where)
 
 
+@reported
 def _update(
     path: str,
     inputs: Paths,

@@ -24,12 +24,14 @@ from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.options import ResultOutput
 from shoalkit.workflows.replay import replay
+from shoalkit.workflows.report import reported
 from shoalkit.workflows.series_options import PlanOptions, SeriesOptions
 
 UTILIZATION = 0.7  # of servers that are given as a count, in the busiest hour
 PATIENCE = 20  # the default deadline, in the time that an average request takes on its own
 
 
+@reported
 def services(
     logs: list[str],
     output: ResultOutput,

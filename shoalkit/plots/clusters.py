@@ -1,0 +1,199 @@
+"""What the clusters are: their sizes, their centres, and where their rows lie."""
+
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from shoalkit.plots.canvas import (
+    BLUE,
+    INK,
+    Plot,
+    canvas,
+    colors,
+    heat_map,
+    labels,
+    legend,
+    name_ticks,
+    plot,
+    whole_numbers,
+)
+from shoalkit.plots.result import Absent, Result
+from shoalkit.words import number
+
+MOST_CLUSTERS = 100
+MOST_FEATURES = 30
+MOST_NUMBERED = 40
+MOST_CELLS = 600  # along each side of a map
+MOST_SLICES = 6
+STRAY = 0.002  # the share of points at each end that may fall outside the picture
+EASTWARD = ("lon", "longitude", "x")
+
+
+@plot
+def sizes(result: Result) -> Plot:
+    """The rows in each cluster. More than 100 clusters are ranked by size."""
+    figure, [axes] = canvas(2.3)
+    counts = result.sizes
+    if result.k > MOST_CLUSTERS:
+        axes.stairs(np.sort(counts)[::-1], fill=True, color=BLUE)
+        axes.set(xlabel=f"{result.cluster}s, from the largest down", xlim=(0, result.k))
+        whole_numbers(axes.xaxis)
+    else:
+        drawn = axes.bar(range(result.k), counts, color=colors(result.k)[:-1])
+        if result.k <= 12:
+            axes.bar_label(drawn, fmt="{:,.0f}", padding=2, fontsize=9)
+        name_ticks(axes.xaxis, range(result.k), 20)
+        margin = max(0.7, (6 - result.k) / 2)  # so that two bars are not half a page wide
+        axes.set(xlabel=result.cluster, xlim=(-margin, result.k - 1 + margin))
+    whole_numbers(axes.yaxis)
+    axes.set(ylabel=result.items, ylim=(0, 1.12 * max(counts.max(), 1)))
+    axes.grid(axis="y")
+    return figure
+
+
+@plot
+def centers(result: Result, clusters: Sequence[int] | None = None) -> Plot:
+    """A heat map of the centres, shaded by their distance from the mean of all rows.
+
+    It has the given `clusters` or the 100 largest, and the 30 features in which they differ most.
+    """
+    shown = result.largest(MOST_CLUSTERS, clusters)
+    values, shades = result["centers"][shown].T, result.deviations[shown].T
+    features = np.arange(len(values))
+    if len(features) > MOST_FEATURES:
+        features = np.argsort(-(shades**2 @ result.sizes[shown]), kind="stable")[:MOST_FEATURES]
+    limit = float(np.clip(np.abs(shades).max(), 2, 3))
+    figure = heat_map(
+        result,
+        shown,
+        [result.names[i] for i in features],
+        shades[features],
+        lambda i, j: number(float(values[features[i], j])),
+        "s.d. from the mean",
+        cmap="RdBu_r",
+        vmin=-limit,
+        vmax=limit,
+    )
+    if len(features) < len(values):
+        figure.axes[0].set_ylabel(
+            f"the {len(features)} of {len(values):,} features that differ most"
+        )
+    return figure
+
+
+@plot
+def projection(result: Result) -> Plot:
+    """A sample of the rows and the centres, on the plane in which the clusters lie furthest apart.
+
+    One or two features are drawn as they are.
+    """
+    points, spots = result["projection"], result["projection_centers"]
+    members, palette = result["projection_labels"], colors(result.k)
+    flat = not result["projection_axes"][1].any()
+    figure, [axes] = canvas(3.2 if flat else 5.4)
+    spans = [_span(points[:, i], spots[:, i]) for i in range(2)]
+    inside = np.all([(a <= x) & (x <= b) for x, (a, b) in zip(points.T, spans, strict=True)], 0)
+    if flat:
+        # A stacked histogram with a mark for each row costs the same at any k.
+        bins = np.digitize(points[inside, 0], edges := np.linspace(*spans[0], 100)[:-1]) - 1
+        order = np.lexsort([members[inside], bins])
+        bins, shades = bins[order], palette[members[inside][order]]
+        heights = np.arange(len(bins)) - np.searchsorted(bins, bins)
+        x = edges[bins] + (edges[1] - edges[0]) / 2
+        axes.vlines(
+            x, heights, heights + 1, shades, linewidth=5, rasterized=True, antialiased=False
+        )
+        spans[1] = (0, 1.15 * (heights.max() + 1))
+        spots = np.c_[spots[:, 0], np.full(result.k, 0.95 * spans[1][1])]
+        whole_numbers(axes.yaxis)
+    else:
+        # Shuffled, so that in sorted data the last cluster does not cover the others.
+        order = np.random.default_rng(0).permutation(len(points))
+        look = {"s": np.clip(25_000 / len(points), 9, 36), "alpha": 0.7, "linewidths": 0}
+        axes.scatter(*points[order].T, c=palette[members[order]], rasterized=True, **look)
+    if result.k > MOST_NUMBERED:
+        axes.scatter(*spots.T, s=np.clip(1200 / result.k, 1.5, 12), c=INK, lw=0, rasterized=True)
+    for j in np.flatnonzero(result.sizes) if result.k <= MOST_NUMBERED else ():
+        ring = {"boxstyle": "circle,pad=0.25", "fc": "#ffffffe0", "ec": palette[j], "lw": 1.6}
+        look = {"fontsize": 8, "bbox": ring, "in_layout": False}
+        axes.annotate(str(j), spots[j], ha="center", va="center", **look)
+    across, up = _axis_name(result, 0), f"sampled {result.items}" if flat else _axis_name(result, 1)
+    axes.set(xlim=spans[0], ylim=spans[1], xlabel=across, ylabel=up)
+    if stray := np.count_nonzero(~inside):
+        axes.set_title(
+            f"{stray:,} of {len(points):,} points lie outside", loc="right", fontsize=8.5
+        )
+    return figure
+
+
+def _span(values: np.ndarray, spots: np.ndarray) -> tuple[float, float]:
+    """Limits that hold every centre, but that a few far points do not stretch."""
+    low, high = np.quantile(values, [STRAY, 1 - STRAY])
+    low, high = min(low, spots.min()), max(high, spots.max())
+    room = (high - low) or abs(high) or 1.0
+    low, high = max(values.min(), low - room / 4), min(values.max(), high + room / 4)
+    return min(low, spots.min()) - room / 25, max(high, spots.max()) + room / 25
+
+
+def _axis_name(result: Result, axis: int) -> str:
+    weights = result["projection_axes"][axis]
+    if np.count_nonzero(weights) == 1:
+        return labels([result.names[weights.argmax()]], 60)[0]
+    shares = (weights * result.moments[1]) ** 2
+    main = np.argsort(-shares)[:2]
+    if "shapes" in result or shares[main].sum() <= shares.sum() / 2:
+        return f"axis {axis + 1}"
+    main = main[shares[main] > shares.sum() / 8]
+    names = [result.names[i] for i in main]
+    names = names if sum(map(len, names)) <= 36 else names[:1]
+    return f"axis {axis + 1}, led by {' and '.join(labels(names))}"
+
+
+@plot
+def label_map(result: Result) -> Plot:
+    """A grid's labels on its last two dimensions; up to six slices, if it has more."""
+    grid = result.variable("labels")
+    if grid.ndim < 2:
+        raise Absent("this result's rows are not on a grid")
+    *others, y, x = grid.dims
+    if str(y).lower() in EASTWARD:
+        y, x = x, y
+    grid = grid.isel({dim: slice(None, None, ceil(grid.sizes[dim] / MOST_CELLS)) for dim in (y, x)})
+    shape = [grid.sizes[dim] for dim in others]
+    total = int(np.prod(shape))
+    picks = np.linspace(0, total - 1, min(total, MOST_SLICES)).round().astype(int)
+    height = np.clip(8.5 * grid.sizes[y] / grid.sizes[x], 3, 6.5) / min(len(picks), 2) + 0.4
+    figure, panels = canvas(height, len(picks), 2, sharex=True, sharey=True)
+    palette, missing = colors(result.k), False
+    for axes, pick in zip(panels, picks, strict=True):
+        part = grid.isel(dict(zip(others, np.unravel_index(pick, shape), strict=True)))
+        (across, columns), (up, rows) = _positions(part[x]), _positions(part[y])
+        cells = part.transpose(y, x).values[np.ix_(rows, columns)]
+        axes.pcolormesh(across, up, palette[cells], shading="flat", rasterized=True)
+        where = ", ".join(f"{dim} = {_value(part[dim])}" for dim in others)
+        axes.set_title(labels([where])[0])
+        missing |= bool((cells < 0).any())
+    names = [f"{d} ({u})" if (u := grid[d].attrs.get("units")) else d for d in (x, y)]
+    for name, put in zip(labels(names), (figure.supxlabel, figure.supylabel), strict=True):
+        put(name, fontsize=9.5, color=panels[0].xaxis.label.get_color())
+    legend(figure, result, missing)
+    return figure
+
+
+def _positions(coordinate: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+    """The cells' edges in rising order, and the order of the cells that goes with them."""
+    values = coordinate.values
+    if values.dtype.kind not in "iuf" or not np.isfinite(values).all() or len(values) < 2:
+        return np.arange(len(values) + 1) - 0.5, np.arange(len(values))
+    order = np.argsort(values, kind="stable")
+    padded = np.pad(values[order].astype(float), 1, "reflect", reflect_type="odd")
+    return (padded[:-1] + padded[1:]) / 2, order
+
+
+def _value(coordinate: xr.DataArray) -> Any:
+    if coordinate.dtype.kind == "M":
+        return np.datetime_as_string(coordinate.values, "auto")
+    return number(coordinate.values.tolist())

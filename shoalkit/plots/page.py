@@ -1,0 +1,124 @@
+"""A result as HTML: the whole report, or the short card that a notebook shows for an estimator."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from shoalkit import plots
+from shoalkit.plots import account
+from shoalkit.plots.canvas import Plot, shortened
+from shoalkit.plots.result import Absent, Result
+from shoalkit.words import printable
+
+CARD_ROWS, PAGE_ROWS = 24, 200
+
+# A report's plots in order, each with its heading and caption.
+SECTIONS: dict[Callable[[Any], Plot], tuple[str, str]] = {
+    plots.rank_map: ("Rank map", "A cell for each rank, from left to right and then down."),
+    plots.bottlenecks: ("Bottlenecks", "The mean over each group's ranks, worst first."),
+    plots.label_map: ("Label map", "Each cell of the grid in its cluster's colour."),
+    plots.prototypes: (
+        "Prototypes",
+        "The mean of each cluster's aligned series, and one standard deviation on either side.",
+    ),
+    plots.server_loads: (
+        "Server loads",
+        "The log replayed under the plan and under two simple rules. Above the dashed line, "
+        "requests queue up.",
+    ),
+    plots.projection: (
+        "Projection",
+        "A sample, with the centres marked. Clusters that overlap here may be apart in "
+        "directions that a flat picture cannot show.",
+    ),
+    plots.centers: ("Centres", "Red is above the mean of all rows, and blue is below it."),
+    plots.sizes: ("Sizes", ""),
+    plots.feature_weights: ("Feature weights", "How much each feature counts in distances."),
+    plots.k_scores: (
+        "Score against k",
+        "Clusters with no gap between them count as one, so the choice can lie off the peak.",
+    ),
+    plots.convergence: ("Convergence", "Passes stop once the shift falls below the tolerance."),
+    plots.workers: ("Workers", "Each worker's load, and any blocks that the balancer moved."),
+}
+
+_templates = Environment(
+    loader=PackageLoader("shoalkit.plots", ""),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {"printable": printable, "shortened": shortened}
+
+
+@dataclass(repr=False)
+class Report:
+    """A page that needs no other file and no network. A notebook shows its `body`."""
+
+    title: str
+    body: str
+
+    @property
+    def html(self) -> str:
+        return _templates.get_template("page.html").render(title=self.title, body=self.body)
+
+    def _repr_html_(self) -> str:
+        return self.body
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.title}>"
+
+
+def page(source: Any, name: str = "") -> Report:
+    result = Result(source)
+    body = _render(
+        result,
+        PAGE_ROWS,
+        name=name,
+        sections=list(_sections(result)),
+        policies=account.policy_rows(result),
+        details=[pair for pair in account.details(result) if pair[1]],
+    )
+    return Report(printable(": ".join(filter(None, [name, account.headline(result)]))), body)
+
+
+def card(estimator: Any) -> str:
+    return _render(Result(estimator), CARD_ROWS, card=True, name=repr(estimator))
+
+
+def _render(result: Result, most_rows: int, **more: Any) -> str:
+    return _templates.get_template("report.html").render(
+        result=result,
+        method=account.method(result),
+        headline=account.headline(result),
+        summary=" ".join(account.sentences(result)),
+        cautions=list(account.cautions(result)),
+        figures=account.figures(result),
+        rows=account.cluster_rows(result, most_rows),
+        **more,
+    )
+
+
+def _sections(result: Result) -> Iterator[dict[str, str]]:
+    for draw, (heading, caption) in SECTIONS.items():
+        if draw not in _pointless(result):
+            with suppress(Absent):
+                svg = draw(result)._repr_svg_()
+                yield {"id": draw.__name__, "heading": heading, "caption": caption, "svg": svg}
+
+
+def _pointless(result: Result) -> Iterator[Callable[[Any], Plot]]:
+    """The plots that could be drawn, but would repeat another or say nothing."""
+    if result.k == 1:
+        yield plots.sizes
+    if result.item != "row":
+        yield plots.centers
+    if result.item == "rank":  # its last fit only works out the memberships
+        yield from (plots.convergence, plots.feature_weights)
+    if "feature_weights" in result and (result["feature_weights"] == 1).all():
+        yield plots.feature_weights
+    if list(result.attrs.get("worker_seconds", {})) == ["threads"]:
+        yield plots.workers

@@ -1,0 +1,73 @@
+"""Curves over time: the shapes of clustered series, and the load on servers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import PercentFormatter
+
+from shoalkit.plots.canvas import BLUE, MUTED, RED, Plot, canvas, colors, labels, plot
+from shoalkit.plots.result import Result
+from shoalkit.words import counted
+
+MOST_SHAPES = 24
+MOST_SERVERS = 10  # with a line each
+MOST_STEPS = 1000  # beyond this, curves are drawn as pixels to keep a page small
+POLICIES = {"plan": "Plan", "round_robin": "Round-robin", "least_loaded": "Least-loaded"}
+
+
+def _time_axis(axes: Any, times: np.ndarray, ticks: int) -> None:
+    axes.margins(x=0)
+    if times.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=2, maxticks=ticks)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))
+
+
+@plot
+def prototypes(result: Result, clusters: Sequence[int] | None = None) -> Plot:
+    """The mean shape of the given `clusters` or the 24 largest, and one standard deviation."""
+    shapes, spread, palette = result["shapes"], result["spread"], colors(result.k)
+    shown = result.largest(MOST_SHAPES, clusters)
+    times = result["time" if "time" in result else "feature"]
+    times = times if times.dtype.kind in "Mf" else np.arange(len(times))
+    columns = 2 if len(shown) == 4 else 3 if len(shown) <= 9 else 4
+    height = 2.6 if len(shown) <= columns else 2 if len(shown) <= 9 else 1.45
+    figure, panels = canvas(height, len(shown), columns, sharex=True, sharey=True)
+    for axes, j in zip(panels, shown, strict=True):
+        look = {"color": palette[j], "rasterized": len(times) > MOST_STEPS}
+        low, high = shapes[j] - spread[j], shapes[j] + spread[j]
+        axes.fill_between(times, low, high, alpha=0.22, linewidth=0, **look)
+        axes.plot(times, shapes[j], linewidth=1.5, **look)
+        axes.set_title(f"Cluster {j}: {counted(result.sizes[j], result.item)}", fontsize=9.5)
+        _time_axis(axes, times, 5)
+    figure.supylabel("z-score", fontsize=9.5, color=MUTED)
+    more = f" ({len(shown)} of {result.k:,} clusters shown)" * (len(shown) < result.k)
+    across = "step" if times.dtype.kind == "i" else "time"
+    figure.supxlabel(across + more, fontsize=9.5, color=MUTED)
+    return figure
+
+
+@plot
+def server_loads(result: Result) -> Plot:
+    """Each server's load over time under each policy. Many servers are drawn as a band."""
+    loads, times, servers = result["server_load"], result["bin"], result["server"]
+    figure, panels = canvas(3.2, len(loads), sharey=True)
+    look = {"rasterized": len(times) > MOST_STEPS, "marker": "o" if len(times) == 1 else ""}
+    for axes, policy, load in zip(panels, result["policy"], loads, strict=True):
+        if len(servers) <= MOST_SERVERS:
+            axes.set_prop_cycle(color=colors(len(servers)).tolist())
+            keys, names = axes.plot(times, load.T, linewidth=1, **look), labels(servers, 20)
+        else:
+            band = {"color": BLUE, "alpha": 0.25, "lw": 0, "rasterized": look["rasterized"]}
+            keys = [axes.fill_between(times, load.min(axis=0), load.max(axis=0), **band)]
+            keys += axes.plot(times, np.median(load, axis=0), color=BLUE, linewidth=1, **look)
+            names = [f"range of {len(servers):,} servers", "median"]
+        axes.axhline(1, color=RED, linestyle="--", linewidth=1)
+        axes.set_title(f"{POLICIES.get(policy, policy)}: peak {load.max():.0%}")
+        _time_axis(axes, times, 5)
+    panels[0].set(ylabel="share of capacity", ylim=(0, 1.05 * max(loads.max(), 1)))
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(keys, names, loc="outside lower center", ncols=5)
+    return figure

@@ -1,0 +1,31 @@
+"""Names and numbers as people read them, in a terminal or on a page."""
+
+from typing import Any
+
+TITLES = {
+    "calinski_harabasz": "Calinski-Harabasz",
+    "davies_bouldin": "Davies-Bouldin",
+    "xie_beni": "Xie-Beni",
+    "f_measure": "F-measure",
+    "ari": "ARI",
+    "nmi": "NMI",
+}
+
+
+def printable(text: object) -> str:
+    """Text from users' files, with nothing left in it that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def title(key: str) -> str:
+    return TITLES.get(key, key.replace("_", " "))
+
+
+def number(value: Any) -> str:
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1 and noun != 'series')}"
