@@ -58,6 +58,7 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) 
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: int) -> Any:
+    assert array_type.layout == "C", "vectors address memory by flat position"
     start = builder.gep(context.make_array(array_type)(context, builder, array).data, [at])
     item = context.get_data_type(array_type.dtype)
     return builder.bitcast(start, ir.VectorType(item, count).as_pointer())
