@@ -64,6 +64,7 @@ def main():
     parser.add_argument("--gigabytes", type=float, default=1.0, help="size of the generated text")
     parser.add_argument("--path", type=Path, help="the real HIGGS.csv, in place of the stand-in")
     parser.add_argument("--no-dask", action="store_true", help="leave out the slowest contender")
+    parser.add_argument("--repeats", type=int, default=3, help="the best time counts")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         text = options.path or Path(folder, "higgs.csv")
@@ -73,7 +74,8 @@ def main():
         header(title, "", "seconds", "ratio to Arrow", "peak memory, MB", "files")
         first = None
         for name in list(CONTENDERS)[: -1 if options.no_dask else None]:
-            seconds, peak, files = measure(name, text)
+            runs = [measure(name, text) for _ in range(options.repeats)]
+            (seconds, _, files), peak = min(runs), max(run[1] for run in runs)
             first = first or seconds
             row(name, seconds, seconds / first, round(peak / 1e6), files)
 

@@ -16,14 +16,14 @@ from shoalkit.io.lazy import UNNAMED, Variables
 from shoalkit.io.options import MAX_COLUMNS, ReadOptions
 
 SPATIAL = ("x", "y", "lat", "lon", "latitude", "longitude", "rlat", "rlon")
-ABOUT = ("source", "notes", "columns", "encoding")  # how a store of ours was made
+ABOUT = ("source", "notes", "columns", "encoding", "grid")  # how a store of ours was made
 
 
 def open_arrays(
     sources: Sequence[Source], options: ReadOptions, fitted: dict | None, scratch: Scratch
 ) -> xr.Dataset:
     """`features`, with the dimension "feature" last, and the roles on its other dimensions."""
-    parts = [_open(source, options, scratch) for source in sources]
+    parts = [_open(source, options, scratch, (fitted or {}).get("grid", {})) for source in sources]
     data = _choose(parts[0] if len(parts) == 1 else _join(parts, sources), options, fitted)
     data.attrs["source"] = [source.name for source in sources]
     if marks := numeric_marks(options.na):
@@ -55,7 +55,8 @@ def _count_missing(values: Any) -> tuple[Any, Any, Any]:
     return real.sum(), gaps.any(axis=-1).sum(), gaps.sum(axis=tuple(range(values.ndim - 1)))
 
 
-def _open(source: Source, options: ReadOptions, scratch: Scratch) -> xr.Dataset:
+def _open(source: Source, options: ReadOptions, scratch: Scratch, grid: dict) -> xr.Dataset:
+    """One file. `grid` has a result's variables and feature dimension, as defaults."""
     asked = [part for item in options.var or () for part in item.split(",")]
     group = asked[0].rpartition("/")[0] if asked else ""
     file = Variables(source, scratch, group or None)
@@ -69,6 +70,8 @@ def _open(source: Source, options: ReadOptions, scratch: Scratch) -> xr.Dataset:
             name := name.removeprefix(f"{group}/")
         ) in found.variables:
             roles[role] = name
+    if not asked and all(name in found for name in grid.get("var", ())):
+        asked = grid.get("var", [])
     names = [name.removeprefix(f"{group}/") for name in asked] or _main(found, roles, source)
     if absent := [name for name in names if name not in found]:
         raise InputError(f"{source.name} has no variable {absent[0]!r}, only {listed(list(found))}")
@@ -86,7 +89,8 @@ def _open(source: Source, options: ReadOptions, scratch: Scratch) -> xr.Dataset:
         features = xr.Dataset({name: file.lazy(name) for name in names}).to_dataarray("feature")
         dim: Hashable = "feature"
     else:
-        dim = _feature_dim(found[names[0]], options.feature_dim, source)
+        usual = grid.get("feature_dim") if grid.get("feature_dim") in found[names[0]].dims else None
+        dim = _feature_dim(found[names[0]], options.feature_dim or usual, source)
         features = file.lazy(names[0], dim)
     features = features.transpose(..., dim)
     samples = features.dims[:-1]
@@ -105,8 +109,10 @@ def _open(source: Source, options: ReadOptions, scratch: Scratch) -> xr.Dataset:
         data.attrs |= {
             key: found.attrs[key] for key in (*ABOUT, "shoalkit_kind") if key in found.attrs
         }
-    elif dim != "feature" and not str(dim).startswith(UNNAMED):
-        data.attrs["notes"] = [f"the features are {names[0]!r} along {dim!r}"]
+    elif not str(dim).startswith(UNNAMED):
+        data.attrs["grid"] = {"var": names, "feature_dim": dim}
+        if dim != "feature":
+            data.attrs["notes"] = [f"the features are {names[0]!r} along {dim!r}"]
     return data.rename({**plain, dim: "feature"} if dim != "feature" else plain)
 
 

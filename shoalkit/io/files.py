@@ -55,7 +55,7 @@ class Source:
                 streamed = "http" in self.fs.protocol and self.format == "text"
                 streamed &= not self.path.lower().endswith(".zip")
                 file = self.fs.open(self.path, "rb", block_size=0 if streamed else None)
-                stream, name = stack.enter_context(file), self.path.partition("?")[0]
+                stream, name = stack.enter_context(file), _without_query(self.path)
                 if name.lower().endswith(".zip"):
                     archive = stack.enter_context(zipfile.ZipFile(stream))
                     name = self._only_table(archive.namelist())
@@ -115,8 +115,10 @@ def find_sources(paths: Paths, scratch: Scratch) -> list[Source]:
 
 def locate(name: str) -> tuple[Any, str]:
     """The file system and the absolute path behind a path or URL."""
+    if "://" not in name:
+        return LocalFileSystem(), Path(name).expanduser().absolute().as_posix()
     try:
-        return fsspec.url_to_fs(name) if "://" in name else fsspec.url_to_fs(Path(name))
+        return fsspec.url_to_fs(name)
     except (ImportError, ValueError, OSError) as error:
         raise InputError(f"{name} cannot be opened: {error}") from None
 
@@ -148,13 +150,17 @@ def _expand(name: str, scratch: Scratch) -> list[Source]:
 
 
 def _is_zarr(fs: Any, path: str) -> bool:
-    if "?" in path or PurePosixPath(path).suffix.lower() in FORMATS:
+    if path != _without_query(path) or PurePosixPath(path).suffix.lower() in FORMATS:
         return False
     return any(fs.exists(f"{path.rstrip('/')}/{mark}") for mark in ZARR_MARKS)
 
 
 def _format(path: str) -> str:
-    return FORMATS.get(PurePosixPath(path.partition("?")[0]).suffix.lower(), "text")
+    return FORMATS.get(PurePosixPath(_without_query(path)).suffix.lower(), "text")
+
+
+def _without_query(path: str) -> str:
+    return path.partition("?")[0] if "://" in path else path
 
 
 def _hidden(path: str) -> bool:

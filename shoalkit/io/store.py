@@ -45,10 +45,13 @@ def _layout(name: Any, shape: Sequence[int], dtype: np.dtype) -> dict[str, Any]:
     )
     # Compression saves little on measured floats, and slows every pass that streams them.
     squeeze = [] if name == "features" else [ZstdCodec(level=1)]
-    layout = {"chunks": chunks, "compressors": [*squeeze, Crc32cCodec()]}
+    layout: dict[str, Any] = {"chunks": chunks, "compressors": [*squeeze, Crc32cCodec()]}
     if shards != chunks:
         layout["shards"] = tuple(ceil(s / c) * c for s, c in zip(shards, chunks, strict=True))
-    return layout | ({"fill_value": -1} if name == "labels" else {})
+    # To any reader, what was never written must look missing, and not like 0.
+    if name == "labels" or dtype.kind == "f":
+        layout["fill_value"] = -1 if name == "labels" else np.nan
+    return layout
 
 
 def write_dataset(path: Path, dataset: xr.Dataset) -> Any:

@@ -59,13 +59,14 @@ class TableReader:
         self, sources: Sequence[Source], options: ReadOptions, threads: int, fitted: dict | None
     ) -> None:
         self.sources, self.options, self.fitted = sources, options, fitted
-        self.threads = min(threads, MAX_THREADS)
         self.width = 0
         if options.ragged and sources[0].format == "text":
             self.width = max(TextTable(source, options).widest() for source in sources)
             if self.width > MAX_COLUMNS:
                 raise InputError(f"a row has {self.width:,} cells; the limit is {MAX_COLUMNS:,}")
         self.first = first = open_table(sources[0], options, self.width)
+        # Arrow sets several kilobytes aside for each column of each block that it parses.
+        self.threads = min(threads, MAX_THREADS, 1 + MAX_COLUMNS // 4 // len(first.names))
         if options.preset and len(names := PRESETS[options.preset]) != len(first.names):
             raise InputError(
                 f"{sources[0].name} has {len(first.names)} columns, but the {options.preset} "
@@ -107,7 +108,8 @@ class TableReader:
                 held.append(part)
                 if (values := values + part["features"].size) > BLOCK_VALUES:
                     shutil.rmtree(path := store(), ignore_errors=True)  # an earlier attempt
-                    write_rows(path, map(self._narrow, chain(held, parts)), names)
+                    released = (held.pop(0) for _ in range(len(held)))
+                    write_rows(path, map(self._narrow, chain(released, parts)), names)
                     seal(path, "data", attrs)
                     return path
         whole = {name: np.concatenate([part[name] for part in held]) for name in held[0]}

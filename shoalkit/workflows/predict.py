@@ -16,6 +16,8 @@ from shoalkit.io.options import ReadOptions
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.options import Output
+from shoalkit.workflows.profile_predict import predict_profile
+from shoalkit.workflows.report import reported
 
 
 def load(result_path: str | os.PathLike[str]) -> Any:
@@ -29,11 +31,14 @@ def load(result_path: str | os.PathLike[str]) -> Any:
 def _estimator(result: xr.Dataset) -> Any:
     estimator = from_dataset(result)
     estimator.labels_ = result["labels"]
+    if "grid" in result.attrs:
+        estimator.set_params(feature_dim=result.attrs["grid"]["feature_dim"])
     if "encoding" in result.attrs:
         estimator.prepare_ = FrameEncoder(result.attrs["encoding"])
     return estimator
 
 
+@reported
 def predict(
     result_path: str, inputs: Paths, output: Output, reading: ReadOptions, where: ClusterOptions
 ) -> dict[str, Any]:
@@ -41,6 +46,9 @@ def predict(
     result, as_table = open_result(result_path), is_table(output.output)
     sources = [result_path, *as_names(inputs)]
     with steps.reserve(output.output, output.overwrite, sources, table=as_table) as space:
+        if "profile" in result.attrs:
+            summary = predict_profile(result, inputs, space, reading, where)
+            return summary | {"output": output.output}
         data = read(inputs, reading, lambda: space.run, where.threads, result.attrs)
         # The columns are now the result's, in its order, whatever they were called.
         features = data["features"].drop_vars("feature", errors="ignore")

@@ -5,6 +5,7 @@ import functools
 import gzip
 import http.server
 import io
+import re
 import threading
 import zipfile
 
@@ -184,7 +185,9 @@ def test_ragged_rows_are_padded_on_request(tmp_path, mark):
     for name, part in (("a.txt", rows[:-1]), ("b.txt", rows[-1:])):
         (tmp_path / name).write_text(lines(*(mark.join(map(str, row)) for row in part)))
     data = open_data(tmp_path, ragged=True, allow_missing=True)
-    np.testing.assert_array_equal(data["features"], pd.DataFrame(rows))
+    np.testing.assert_array_equal(
+        data["features"], [row + [np.nan] * (9 - len(row)) for row in rows]
+    )
 
 
 def test_columns_are_chosen_and_accounted_for(read):
@@ -216,7 +219,7 @@ def zipped(**members):
 
 PACKED = {
     "t.csv.gz": gzip.compress(CLEAN.encode()),
-    "T.CSV.GZ": gzip.compress(CLEAN.encode()),
+    "what? [1].CSV.GZ": gzip.compress(CLEAN.encode()),
     "t.csv.bz2": bz2.compress(CLEAN.encode()),
     "t.csv.zst": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "t.zip": zipped(**{"t.csv": CLEAN, "__MACOSX/._t.csv": "x", "README.txt": "x"}),
@@ -228,7 +231,7 @@ PACKED = {
 @pytest.mark.parametrize("name", PACKED)
 def test_containers_whole_and_cut_short(read, name):
     np.testing.assert_array_equal(read(PACKED[name], name)["features"], X)
-    with pytest.raises(InputError, match=f"{name} (is cut short|cannot be read)"):
+    with pytest.raises(InputError, match=f"{re.escape(name)} (is cut short|cannot be read)"):
         read(PACKED[name][:-20], name)
 
 

@@ -1,6 +1,8 @@
 """Whole jobs, called as the commands call them."""
 
 import json
+import shutil
+from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -150,7 +152,8 @@ def test_labels_go_back_on_the_grid():
     expected[3] = -1
     xr.testing.assert_equal(result["labels"], cube.isel(time=0, drop=True).copy(data=expected))
     assert result["lat"].attrs["units"] == "degrees_north"
-    label("cube.nc", feature_dim="time")
+    np.testing.assert_array_equal(load("out.zarr").predict(cube), expected)
+    label("cube.nc")
     table = pd.read_csv("l.csv").set_index(["lat", "lon"])["cluster"]
     assert table.to_dict() == result["labels"].to_series().to_dict()
 
@@ -184,6 +187,17 @@ def test_a_result_is_not_data_nor_data_a_result(folder):
     (folder / "out.zarr/centers/c/0/0").unlink()
     with pytest.raises(InputError, match="lacks the chunks 'centers/c/0/0'"):
         load("out.zarr")
+
+
+def test_a_result_of_format_1_still_opens():
+    """The archive stands for users' stored results, so it is never made again."""
+    shutil.unpack_archive(Path(__file__).with_name("format_1.zip"), "out.zarr")
+    model = load("out.zarr")
+    assert model.labels_.values.tolist() == [1, 1, 0, 0]
+    assert model.summary()["inertia"] == pytest.approx(1.0063853740913875)
+    Path("new.csv").write_text("key,seen,colour,size\nx,01/04/2024,blue,9\ny,04/01/2024,pink,1\n")
+    label("new.csv")
+    assert pd.read_csv("l.csv").values.tolist() == [["x", 0], ["y", 1]]
 
 
 def test_the_incident_log_keeps_every_row(shared_data):
