@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 from contextlib import contextmanager, nullcontext
-from functools import reduce
+from functools import partial, reduce
 from unittest.mock import patch
 
 import dask.array as da
@@ -21,8 +21,9 @@ from shoalkit import KMeans, open_cluster
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.blocks import NO_WEIGHTS, Block, block_edges, frozen
 from shoalkit.runtime.ledger import Ledger, Lookout
+from shoalkit.runtime.tasks import Tasks
 
-CASES = ("slow", "skewed", "balanced", "scaling")
+CASES = ("slow", "skewed", "balanced", "scaling", "tasks")
 K, D = 64, 28
 
 
@@ -86,6 +87,14 @@ def slowed(pid):
         throttle.join()
 
 
+@contextmanager
+def store(n):
+    with tempfile.TemporaryDirectory() as folder:
+        chunks = (int(block_edges(n, D)[1]), D)
+        zarr.create_array(folder, data=mixture(n, D), chunks=chunks, compressors=None)
+        yield da.from_zarr(folder)
+
+
 def compare(case, client, data, fit, repeats):
     """The methods take turns, and each one's median counts."""
     methods, times = (static, nullcontext, lambda: stealing(client)), []
@@ -130,32 +139,47 @@ def scaling(stored, fit, repeats):
         for count in (1, 2):
             with open_cluster("local", threads=count) if place != "threads" else nullcontext():
                 fit(stored[:400_000], 2)
-                run = lambda count=count: fit(stored, n_jobs=count)  # noqa: E731
-                times.append(timed(run, repeats, enough=np.inf)[0])
+                times.append(timed(partial(fit, stored, n_jobs=count), repeats, enough=np.inf)[0])
         row(place, *times, times[0] / times[1])
+
+
+def uneven_tasks():
+    """Search tasks as futures, each spinning for a time drawn from gamma(2)."""
+
+    def spin(_, seconds):
+        until = time.thread_time() + seconds
+        while time.thread_time() < until:
+            np.sort(np.arange(20_000.0))
+
+    header("Uneven tasks on two workers", "tasks", "mean seconds", "speed-up over their sum")
+    rng = np.random.default_rng(0)
+    with open_cluster("local", threads=2), Tasks(None) as tasks:
+        for count, mean in ((4, 0.4), (16, 0.1), (64, 0.02)):
+            rounds = rng.gamma(2, mean / 2, (6, count)).tolist()
+            times = [timed(partial(tasks.map, "spin", spin, items))[0] for items in rounds]
+            row(count, mean, np.sum(rounds[2:]) / sum(times[2:]))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; default: all")
-    parser.add_argument("--rows", type=int, default=11_000_000)
-    parser.add_argument("--passes", type=int, default=40)
+    parser.add_argument("--rows", type=int, help="default: 4,000,000, and 11,000,000 for scaling")
+    parser.add_argument("--passes", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    cases, X = options.cases or CASES, mixture(options.rows, D)
-    start = X[:K].copy()
+    cases, start = options.cases or CASES, mixture(K, D)
 
     def fit(rows, passes=options.passes, n_jobs=None):
         return KMeans(K, init=start, tol=0, max_iter=passes, n_jobs=n_jobs).fit(rows)
 
-    with tempfile.TemporaryDirectory() as folder:
-        chunks = (int(block_edges(*X.shape)[1]), D)
-        zarr.create_array(folder, data=X, chunks=chunks, compressors=None)
-        del X
-        if set(cases) - {"scaling"}:
-            balancing(cases, da.from_zarr(folder), fit, options.repeats)
-        if "scaling" in cases:
-            scaling(da.from_zarr(folder), fit, options.repeats)
+    if set(cases) - {"scaling", "tasks"}:
+        with store(options.rows or 4_000_000) as stored:
+            balancing(cases, stored, fit, options.repeats)
+    if "scaling" in cases:
+        with store(options.rows or 11_000_000) as stored:
+            scaling(stored, fit, options.repeats)
+    if "tasks" in cases:
+        uneven_tasks()
 
 
 if __name__ == "__main__":

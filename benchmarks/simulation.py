@@ -74,7 +74,8 @@ class Cluster:
             done = min(int(np.searchsorted(seconds.cumsum(), now - began)), len(blocks) - 1)
             left = len(blocks) - done
             queued = int((~new[done + 1 :]).sum()) if ledger.passes else left - 1
-            pace = np.sort(seconds[:done])[:-1].mean() if done > 1 else None
+            usual = seconds[:done][~new[:done]] if ledger.passes else seconds[:done]
+            pace = np.sort(usual)[:-1].mean() if len(usual) > 1 else None
             return Progress(
                 queued, left - queued, pace, now - began - seconds[:done].sum(), not new[-1]
             )

@@ -1,5 +1,6 @@
 """Keep a run's jobs in the queue: submit them, and replace those that end."""
 
+import re
 import threading
 import time
 from collections import deque
@@ -20,6 +21,11 @@ LONGEST_BACK_OFF = 300.0
 STEADY_SECONDS = 600.0  # a job that served this long resets the back-off
 FALSE_STARTS = 2  # jobs in a row that end without a worker; then the set-up is at fault
 LOG_LINES = 15
+
+# SLURM accepts a job that exceeds a queue's limits, and leaves it pending for ever.
+NEVER_STARTS = re.compile(
+    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid|Max\w+PerJob"
+)
 
 NETWORK_ADVICE = (
     "Workers must reach the scheduler at {address}. If compute nodes use another network, name it "
@@ -121,7 +127,9 @@ class Fleet(threading.Thread):
                     f"The end of {log}:",
                     *(f"  {s.rstrip()}" for s in deque(text, LOG_LINES)),
                 ]
-        if any(slot.state.startswith(("PENDING", "Q", "H", "W")) for slot in self.slots):
+        if any(NEVER_STARTS.search(slot.state) for slot in self.slots):
+            lines.append("The queue cannot run such a job; see --cores, --memory and --walltime.")
+        elif any(slot.state.startswith(("PENDING", "Q", "H", "W")) for slot in self.slots):
             lines.append(QUEUE_ADVICE)
         elif any(slot.connected is None for slot in self.slots):
             shared = Path(self.record.keys).parent
@@ -163,7 +171,8 @@ class Fleet(threading.Thread):
         states = self.system.states([slot.job for slot in absent if slot.job])
         for slot in absent:
             if slot.job in states:
-                slot.state = states[slot.job]
+                seen_before, slot.state = slot.state == states[slot.job], states[slot.job]
+                slot.given_up = seen_before and bool(NEVER_STARTS.search(slot.state))
                 continue
             self.last_ended = slot.number
             slot.false_starts = 0 if slot.connected else slot.false_starts + 1

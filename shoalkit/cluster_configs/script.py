@@ -27,7 +27,7 @@ def job_script(site: Site, run: Run, number: int, address: str) -> str:
     log = str(run.log(number))
     config: dict[str, Any] = site.dask_config | {"distributed.worker.http.routes": []}
     exports = ONE_THREAD | {
-        "DASK_" + key.upper().replace(".", "__").replace("-", "_"): repr(value)
+        "DASK_" + key.upper().replace(".", "__").replace("-", "_"): str(value)
         for key, value in config.items()
     }
     prologue = [

@@ -31,6 +31,12 @@ from shoalkit.waiting import Patience, set_patience, wait_for
 
 SCHEDULER_ROUTES, WORKER_ROUTES = (f"distributed.{r}.http.routes" for r in ("scheduler", "worker"))
 DASHBOARD_ROUTES = ["distributed.http.scheduler.info", "distributed.http.statics"]
+# Sampling that only the dashboard shows, and that takes the GIL from the workers' threads.
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
 GRACE_SECONDS = 1.0
 SUBMIT = {"slurm": "sbatch", "pbs": "qsub", "torque": "qsub"}
 UNINTERRUPTED = dict.fromkeys([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], signal.SIG_IGN)
@@ -51,7 +57,7 @@ def open_cluster(
         if is_address(cluster):
             client = _attach(stack, str(cluster), dashboard=dashboard or None, **options)
         else:
-            site = resolve(cluster, **options)
+            site = resolve(cluster, dashboard=dashboard, **options)
             stack.enter_context(dask.config.set(site.dask_config))
             client = (_local if site.kind == "local" else _jobs)(stack, site, dashboard)
         yield client
@@ -61,13 +67,22 @@ def is_address(cluster: str | Path) -> bool:
     return bool(re.fullmatch(r"\w+://.+|[\w.-]+:\d+|.+\.json", str(cluster)))
 
 
-def resolve(cluster: str | Path, threads: int | None = None, **options: Any) -> Site:
+def resolve(
+    cluster: str | Path, threads: int | None = None, dashboard: bool = False, **options: Any
+) -> Site:
     """The complete settings that `open_cluster` would use."""
     if threads is not None and options.get("cores") is None:
         options["cores"] = thread_count(threads)
     if isinstance(options.get("memory"), int):  # bytes, as everywhere in the Python API
         options["memory"] = f"{options['memory']}B"
-    return with_layout(load_site(cluster, **options))
+    site, stock = (
+        with_layout(load_site(cluster, **options)),
+        dask.config.merge(*dask.config.defaults),
+    )
+    for key, value in {} if dashboard else UNWATCHED.items():
+        if dask.config.get(key) == dask.config.get(key, config=stock):
+            site.dask_config.setdefault(key, value)
+    return site
 
 
 def _attach(stack: ExitStack, address: str, **options: Any) -> Client:

@@ -158,9 +158,9 @@ class Lookout(Generic[W]):
         ]
         paces = [pace or known[worker] * scale for worker, pace in idle.items()]
         moves, backlog = [], max(self._free_at - now, 0)
-        for giver, taker, count in balance.steals(
-            paces, facts, ledger.cost, ledger.overhead + backlog
-        ):
+        # Workers start unevenly, and what moves for that in the first pass has to move back.
+        overhead = ledger.overhead + backlog + (0 if ledger.passes else now / 10)
+        for giver, taker, count in balance.steals(paces, facts, ledger.cost, overhead):
             report, then = self._reports[givers[giver]]
             self._reports[givers[giver]] = report._replace(queued=report.queued - count), then
             moves.append((givers[giver], takers[taker], count))

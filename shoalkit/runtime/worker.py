@@ -105,10 +105,11 @@ class Keeper:
     async def progress(self) -> bytes:
         shelf, now = self._shelf, time.perf_counter()
         queue, begun = shelf.queue.copy(), list(shelf.active.values())
-        done = sorted(visit.seconds for visit in shelf.visits)[:-1]  # less the odd one out
+        first = self._running == 1  # when every block is new
+        done = sorted(v.seconds for v in shelf.visits if first or not v.fresh)[:-1]  # less a stall
         pace = fmean(done) / self._threads if done else None
         # Blocks that have just moved here must not move straight back.
-        movable = sum(map(shelf.knows, queue)) if self._running > 1 else len(queue)
+        movable = len(queue) if first else sum(map(shelf.knows, queue))
         resident = bool(queue) and (self._local or shelf.holds(queue[-1]))
         stalled = now - min(begun, default=now)
         others = len(begun) + len(queue) - movable

@@ -21,7 +21,6 @@ PACKAGES = ("shoalkit", "dask", "distributed", "numpy", "numba", "xarray", "zarr
 def _site(options: ClusterOptions) -> Site | None:
     """None for a scheduler that is already running."""
     given = options.given()
-    del given["dashboard"]
     return None if is_address(given["cluster"]) else resolve(**given)
 
 

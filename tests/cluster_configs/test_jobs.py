@@ -69,6 +69,12 @@ def test_a_job_that_stays_pending(slurm):
         pass
 
 
+def test_a_job_that_can_never_start(slurm):
+    message = r"(?s)none will.*PartitionConfig.*--cores"
+    with pytest.raises(ClusterError, match=message), open_cluster(slurm.site(cores=8)):
+        pass
+
+
 def test_a_worker_that_cannot_reach_the_scheduler(slurm):
     # A port of our own, on which nothing listens.
     with socket.socket() as closed:

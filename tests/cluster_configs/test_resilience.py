@@ -47,7 +47,12 @@ def fit(store, expected, monkeypatch):
 
     def run(disturb):
         numbers = itertools.count()
-        monkeypatch.setattr(DaskRuntime, "expect", lambda *_: disturb(next(numbers)))
+
+        def expect(runtime, passes):
+            runtime.passes_ahead = 10_000  # as in a long fit, where a new worker is worth using
+            disturb(next(numbers))
+
+        monkeypatch.setattr(DaskRuntime, "expect", expect)
         model = KMeans(**SETTINGS).fit(da.from_zarr(store))
         assert_same(model.cluster_centers_, *guard(model.labels_), expected)
         return model

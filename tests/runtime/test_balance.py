@@ -58,3 +58,10 @@ def test_passes_left():
     assert passes_left([1.0] * 5, 0, 20) == 15
     assert passes_left([1e-2] * 5, 1e-4, 300) == pytest.approx(45)
     assert passes_left([1e-5], 1e-4, 300) == 0
+
+
+def test_a_simulated_cluster_comes_close_to_the_ideal():
+    from benchmarks.simulation import Cluster
+
+    taken, ideal = Cluster(32, 200, call_seconds=0.0005, seed=1).run(40)
+    assert ideal <= taken <= 1.1 * ideal

@@ -59,6 +59,7 @@ def slowed(slow):
     ],
     ids=["lazy", "persisted", "one chunk", "entangled", "data in the graph"],
 )
+@pytest.mark.filterwarnings("ignore:Sending large graph")
 def test_every_kind_of_graph(pair, make):
     with start_runtime(make()) as runtime:
         for _ in range(3):
