@@ -13,11 +13,13 @@ _HOMES = {
     "InputError": "errors",
     "KMeans": "clustering.kmeans",
     "Swarm": "clustering.moves",
+    "analyze_profile": "workflows.profile",
     "agreement": "clustering.scores",
     "load": "workflows.predict",
     "open_data": "io.data",
     "SeriesClusterer": "clustering.series.clusterer",
     "open_cluster": "cluster_configs",
+    "report": "workflows.report",
     "schedule": "runtime.placement",
 }
 

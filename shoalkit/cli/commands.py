@@ -8,13 +8,23 @@ import shoalkit
 from shoalkit.cli import cluster as cluster_commands
 from shoalkit.cli.cluster import with_cluster_options
 from shoalkit.cli.options import expand
+from shoalkit.cli.profile import show_profile
 from shoalkit.cli.services import show_services
 from shoalkit.cli.summary import show
 from shoalkit.io.logoptions import LogOptions
 from shoalkit.io.options import ReadOptions
 from shoalkit.progress import show_progress
+from shoalkit.words import printable
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.options import FitOptions, Output, ResultOutput
+from shoalkit.workflows.options import (
+    FitOptions,
+    FuzzyOptions,
+    FuzzyOutput,
+    Output,
+    ReportedOutput,
+    ResultOutput,
+)
+from shoalkit.workflows.profile_options import ProfileOptions, ProfileOutput, TableOptions
 from shoalkit.workflows.series_options import PlanOptions, SeriesOptions, SeriesOutput
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -51,6 +61,7 @@ def demo(
     output: Annotated[
         str | None, typer.Option("--output", "-o", help="Keep the result here.")
     ] = None,
+    report: Annotated[str | None, typer.Option(help="Write a report, as this .html page.")] = None,
     json: Json = False,
     *,
     settings: FitOptions,
@@ -59,7 +70,7 @@ def demo(
     """Run k-means on generated data in the shape of HIGGS."""
     from shoalkit.workflows.demo import demo
 
-    show(demo(shoalkit.KMeans(**settings.settings()), rows, output, cluster), json)
+    show(demo(shoalkit.KMeans(**settings.settings()), rows, output, cluster, report), json)
 
 
 @app.command()
@@ -94,20 +105,59 @@ def kmeans(
 
 @app.command()
 @with_cluster_options
+@expand(to="Output", settings="Clustering", reading="Input")
+def fuzzy(
+    inputs: Inputs,
+    json: Json = False,
+    *,
+    to: FuzzyOutput,
+    settings: FuzzyOptions,
+    reading: ReadOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Cluster with fuzzy c-means, choosing k and the informative columns, into a result store."""
+    from shoalkit.workflows.fuzzy import fuzzy
+
+    show(fuzzy(inputs, to, settings, reading, cluster), json)
+
+
+@app.command()
+@with_cluster_options
 @expand(to="Output", reading="Input")
 def predict(
     result: Annotated[str, typer.Argument(help="A result store.")],
     inputs: Inputs,
     json: Json = False,
     *,
-    to: Output,
+    to: ReportedOutput,
     reading: ReadOptions,
     cluster: ClusterOptions,
 ) -> None:
     """Put new rows into a result's clusters; write a .zarr store, .csv or .parquet."""
     from shoalkit.workflows.predict import predict
 
-    show(predict(result, inputs, to, reading, cluster), json)
+    summary = predict(result, inputs, to, reading, cluster)
+    (show_profile if "profile" in summary else show)(summary, json)
+
+
+@app.command()
+@with_cluster_options
+@expand(to="Output", settings="Analysis", table="Tables")
+def profile(
+    path: Annotated[
+        str, typer.Argument(help="A Periscope, CUBE or Caliper file, a TAU folder, or a table.")
+    ],
+    json: Json = False,
+    *,
+    to: ProfileOutput,
+    settings: ProfileOptions,
+    table: TableOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Find the ranks of a parallel run that behave alike, and what slows each group."""
+    from shoalkit.workflows.profile import profile
+
+    show_profile(profile(path, to, settings, table, cluster), json)
 
 
 @app.command()
@@ -149,6 +199,18 @@ def services(
         show(summary, json)
     else:
         show_services(summary)
+
+
+@app.command()
+@expand(to="Output")
+def report(
+    result: Annotated[str, typer.Argument(help="A result store, or a store of labels.")],
+    *,
+    to: Output,
+) -> None:
+    """Draw a result as one .html page that opens offline."""
+    shoalkit.report(result, to.output, overwrite=to.overwrite)
+    print(printable(f"Wrote {to.output}"))
 
 
 app.add_typer(cluster_commands.app, name="cluster")
