@@ -29,7 +29,7 @@ if name == "k-Shape":
 else:
     from aeon.clustering import KASBA as Peer
 X, found = zscore(np.load(path).astype(float), axis=1), []
-Peer(n_clusters=2, random_state=0).fit(X[:30, :24])
+Peer(n_clusters=2, random_state=0).fit(X[:30, :24].copy())
 for seed in range(seeds):
     started = time.perf_counter()
     found.append(Peer(n_clusters=k, random_state=seed).fit(X).labels_)
