@@ -92,7 +92,7 @@ def speed(options):
     for family in (events, warped):
         X, classes = family(10_000)
         model = SeriesClusterer(classes.max() + 1, random_state=0).fit(X[:2000])
-        ours, _ = timed(lambda X=X, model=model: model.fit(X), 3)
+        ours, _ = timed(lambda X=X, model=model: model.fit(X), 3, 10)
         row(family.__name__, "shoalkit", ours, "", adjusted_rand_score(classes, model.labels_))
         for name in ["k-Shape", "KASBA"] if options.peers else []:
             seconds, (labels,) = peer(options.peers, name, X, model.n_clusters, 1)
