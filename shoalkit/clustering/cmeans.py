@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from shoalkit.clustering import fuzzy, settings
 from shoalkit.clustering.base import CenterClusterer
 from shoalkit.clustering.checkpoint import Checkpoint
-from shoalkit.clustering.choose_k import choose_k
+from shoalkit.clustering.choose_k import MOST_CLUSTERS, choose_k
 from shoalkit.clustering.frame import Frame
 from shoalkit.clustering.fuzzifier import HARDEST_M, coinciding, harder, safe_m, strayed, usual_m
 from shoalkit.clustering.harmony import Harmony, hard_start, harmony_search
@@ -139,7 +139,8 @@ class FuzzyCMeans(CenterClusterer):
         usual = usual_m(found.variance * frame.scale**2)
         self.m_ = usual if self.m == "auto" else float(self.m)
         if start is None:
-            samples = job.samples(self._k_bounds()[1] or self._k_bounds()[0])
+            least, most = self._k_bounds()
+            samples = job.samples(most or max(least, MOST_CLUSTERS))
             sample, start = samples.small, self._seeded(job, samples)
         else:
             sample = Sample.of(found.sample, found.sample_weights, frame)
