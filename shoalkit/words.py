@@ -1,5 +1,7 @@
 """Names and numbers as people read them, in a terminal or on a page."""
 
+import difflib
+from collections.abc import Collection
 from typing import Any
 
 TITLES = {
@@ -25,6 +27,12 @@ def number(value: Any) -> str:
     if not isinstance(value, float):
         return "" if value is None else str(value)
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def unknown_key(key: Any, known: Collection[str], owner: str) -> str:
+    close = difflib.get_close_matches(str(key), known, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
+    return f"unknown key {key!r} for {owner}; {hint}"
 
 
 def counted(count: int, noun: str) -> str:

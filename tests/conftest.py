@@ -1,3 +1,5 @@
+import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,3 +13,18 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def example_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    runpy.run_path(str(Path(__file__).with_name("doc_files.py")))["write_files"](folder)
+    return folder
+
+
+@pytest.fixture
+def example_folder(example_files, tmp_path):
+    """A scratch folder with examples/batch/ and the files that examples may read."""
+    for source in (example_files, Path(__file__).parents[1] / "examples" / "batch"):
+        shutil.copytree(source, tmp_path, dirs_exist_ok=True)
+    return tmp_path

@@ -9,8 +9,9 @@ from shoalkit.cli import cluster as cluster_commands
 from shoalkit.cli.cluster import with_cluster_options
 from shoalkit.cli.options import expand
 from shoalkit.cli.profile import show_profile
+from shoalkit.cli.run import run
 from shoalkit.cli.services import show_services
-from shoalkit.cli.summary import show
+from shoalkit.cli.summary import Summary, show
 from shoalkit.io.logoptions import LogOptions
 from shoalkit.io.options import ReadOptions
 from shoalkit.progress import show_progress
@@ -66,11 +67,11 @@ def demo(
     *,
     settings: FitOptions,
     cluster: ClusterOptions,
-) -> None:
+) -> Summary:
     """Run k-means on generated data in the shape of HIGGS."""
     from shoalkit.workflows.demo import demo
 
-    show(demo(shoalkit.KMeans(**settings.settings()), rows, output, cluster, report), json)
+    return show(demo(shoalkit.KMeans(**settings.settings()), rows, output, cluster, report), json)
 
 
 @app.command()
@@ -78,11 +79,11 @@ def demo(
 @expand(to="Output", reading="Input")
 def ingest(
     inputs: Inputs, json: Json = False, *, to: Output, reading: ReadOptions, cluster: ClusterOptions
-) -> None:
+) -> Summary:
     """Convert data to a zarr store, which later jobs read much faster."""
     from shoalkit.workflows.ingest import ingest
 
-    show(ingest(inputs, to, reading, cluster), json)
+    return show(ingest(inputs, to, reading, cluster), json)
 
 
 @app.command()
@@ -96,11 +97,11 @@ def kmeans(
     settings: FitOptions,
     reading: ReadOptions,
     cluster: ClusterOptions,
-) -> None:
+) -> Summary:
     """Cluster with k-means (8 clusters unless -k says otherwise) into a result store."""
     from shoalkit.workflows.fit import fit
 
-    show(fit(shoalkit.KMeans(**settings.settings()), inputs, to, reading, cluster), json)
+    return show(fit(shoalkit.KMeans(**settings.settings()), inputs, to, reading, cluster), json)
 
 
 @app.command()
@@ -114,11 +115,11 @@ def fuzzy(
     settings: FuzzyOptions,
     reading: ReadOptions,
     cluster: ClusterOptions,
-) -> None:
+) -> Summary:
     """Cluster with fuzzy c-means, choosing k and the informative columns, into a result store."""
     from shoalkit.workflows.fuzzy import fuzzy
 
-    show(fuzzy(inputs, to, settings, reading, cluster), json)
+    return show(fuzzy(inputs, to, settings, reading, cluster), json)
 
 
 @app.command()
@@ -132,12 +133,12 @@ def predict(
     to: ReportedOutput,
     reading: ReadOptions,
     cluster: ClusterOptions,
-) -> None:
+) -> Summary:
     """Put new rows into a result's clusters; write a .zarr store, .csv or .parquet."""
     from shoalkit.workflows.predict import predict
 
     summary = predict(result, inputs, to, reading, cluster)
-    (show_profile if "profile" in summary else show)(summary, json)
+    return (show_profile if "profile" in summary else show)(summary, json)
 
 
 @app.command()
@@ -153,11 +154,11 @@ def profile(
     settings: ProfileOptions,
     table: TableOptions,
     cluster: ClusterOptions,
-) -> None:
+) -> Summary:
     """Find the ranks of a parallel run that behave alike, and what slows each group."""
     from shoalkit.workflows.profile import profile
 
-    show_profile(profile(path, to, settings, table, cluster), json)
+    return show_profile(profile(path, to, settings, table, cluster), json)
 
 
 @app.command()
@@ -171,11 +172,11 @@ def series(
     settings: SeriesOptions,
     reading: ReadOptions,
     cluster: ClusterOptions,
-) -> None:
+) -> Summary:
     """Cluster time series, one a row, by their shape; or add series to a result."""
     from shoalkit.workflows.series import series
 
-    show(series(inputs, to, settings, reading, cluster), json)
+    return show(series(inputs, to, settings, reading, cluster), json)
 
 
 @app.command()
@@ -190,15 +191,11 @@ def services(
     planning: PlanOptions,
     settings: SeriesOptions,
     cluster: ClusterOptions,
-) -> None:
+) -> Summary:
     """Group web services by when they are busy, and place them on servers."""
     from shoalkit.workflows.services import services
 
-    summary = services(logs, to, settings, reading, planning, cluster)
-    if json:
-        show(summary, json)
-    else:
-        show_services(summary)
+    return show_services(services(logs, to, settings, reading, planning, cluster), json)
 
 
 @app.command()
@@ -207,10 +204,12 @@ def report(
     result: Annotated[str, typer.Argument(help="A result store, or a store of labels.")],
     *,
     to: Output,
-) -> None:
+) -> Summary:
     """Draw a result as one .html page that opens offline."""
     shoalkit.report(result, to.output, overwrite=to.overwrite)
     print(printable(f"Wrote {to.output}"))
+    return {"output": to.output}
 
 
+app.command()(run)
 app.add_typer(cluster_commands.app, name="cluster")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-Command = Callable[..., None]
+Command = Callable[..., Any]
 
 
 def expand(**panels: str) -> Callable[[Command], Command]:
@@ -39,10 +39,10 @@ def expand(**panels: str) -> Callable[[Command], Command]:
                 )
 
         @functools.wraps(command)
-        def wrapper(**values: Any) -> None:
+        def wrapper(**values: Any) -> Any:
             for name, group in groups.items():
                 values[name] = group(**{f.name: values.pop(f.name) for f in fields(group)})
-            command(**values)
+            return command(**values)
 
         wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {p.name: p.annotation for p in parameters}

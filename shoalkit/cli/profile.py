@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from shoalkit.cli.summary import show, wrote
-from shoalkit.words import counted, printable
+from shoalkit.cli.summary import Summary, show, wrote
+from shoalkit.words import counted
 
 MOST_GROUPS = 12
 MOST_BOTTLENECKS = 6
@@ -17,11 +17,8 @@ NAME_WIDTH = 64
 Entry = dict[str, Any]
 
 
-def show_profile(summary: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        show(summary, as_json)
-    else:
-        print("\n".join(printable(line).rstrip() for line in _lines(summary)))
+def show_profile(summary: Summary, as_json: bool) -> Summary:
+    return show(summary, as_json, _lines)
 
 
 def _lines(summary: dict[str, Any]) -> Iterator[str]:

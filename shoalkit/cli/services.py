@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from shoalkit.cli.summary import MOST_ROWS, _table, wrote
-from shoalkit.words import printable
+from shoalkit.cli.summary import MOST_ROWS, Summary, _table, show, wrote
 
 
-def show_services(summary: dict[str, Any]) -> None:
-    print("\n".join(map(printable, _lines(summary))))
+def show_services(summary: Summary, as_json: bool) -> Summary:
+    return show(summary, as_json, _lines)
 
 
 def _lines(summary: dict[str, Any]) -> Iterator[str]:

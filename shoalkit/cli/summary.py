@@ -4,7 +4,7 @@ import json
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shoalkit.words import number, printable, title
@@ -14,14 +14,21 @@ MOST_NAMES = 40
 CENTER_COLUMNS = 6
 TRAITS = 3
 
+Summary = dict[str, Any]
+
 
 def complain(level: str, message: object) -> None:
     lines = "\n".join(map(printable, str(message).split("\n")))
     print(f"shoalkit: {level}: {lines}", file=sys.stderr)
 
 
-def show(summary: dict[str, Any], as_json: bool) -> None:
-    print(json.dumps(summary) if as_json else "\n".join(map(printable, _lines(summary))))
+def show(
+    summary: Summary, as_json: bool, lines: Callable[[Summary], Iterator[str]] | None = None
+) -> Summary:
+    """Print a summary and hand it on, as `run` keeps it for the next time."""
+    text = (printable(line).rstrip() for line in (lines or _lines)(summary))
+    print(json.dumps(summary) if as_json else "\n".join(text))
+    return summary
 
 
 def _lines(summary: dict[str, Any]) -> Iterator[str]:

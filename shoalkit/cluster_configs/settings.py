@@ -1,8 +1,7 @@
 """A site's settings: our defaults, then the user's Dask configuration, a site file and options."""
 
-import difflib
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -15,6 +14,7 @@ from dask.utils import parse_timedelta
 
 from shoalkit.errors import InputError
 from shoalkit.resources import memory_bytes
+from shoalkit.words import unknown_key
 
 KINDS = ("local", "slurm", "pbs", "torque", "allocation")
 
@@ -68,7 +68,7 @@ def load_site(cluster: str | Path, **options: Any) -> Site:
             if value in (None, [], {}) or JOBQUEUE_DEFAULTS.get(key) == value:
                 continue
             if key not in defaults:
-                raise InputError(f"{source}: {_unknown(written, defaults, f'a {kind} cluster')}")
+                raise InputError(f"{source}: {unknown_key(written, defaults, f'a {kind} cluster')}")
             try:
                 settings[key] = _CHECKS.get(key, _text)(value)
             except ValueError as error:
@@ -95,7 +95,7 @@ def _read(path: Path) -> tuple[str, dict[str, Any], dict[str, Any]]:
         raise InputError(f"{path} needs 'jobqueue:' and under it just one of {', '.join(KINDS)}")
     [(kind, section)] = sections.items()
     if kind not in KINDS:
-        raise InputError(f"{path}: {_unknown(kind, KINDS, 'jobqueue')}")
+        raise InputError(f"{path}: {unknown_key(kind, KINDS, 'jobqueue')}")
     if not isinstance(section := section or {}, dict):
         raise InputError(f"{path}: jobqueue.{kind} must hold 'key: value' lines")
     # YAML would read 12:00:00 as a number in base 60, and the account 0123 as one in base 8.
@@ -111,17 +111,11 @@ def _flatten(
     for written, value in tree.items():
         key = str(written).replace("_", "-")
         if key not in known:
-            raise InputError(f"{path}: {_unknown(written, known, prefix[:-1] or 'Dask')}")
+            raise InputError(f"{path}: {unknown_key(written, known, prefix[:-1] or 'Dask')}")
         if isinstance(value, dict) and known[key] and not key.endswith("environ"):
             yield from _flatten(value, known[key], path, f"{prefix}{key}.")
         else:
             yield prefix + key, value
-
-
-def _unknown(key: Any, known: Collection[str], owner: str) -> str:
-    close = difflib.get_close_matches(str(key), known, 1)
-    hint = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
-    return f"unknown key {key!r} for {owner}; {hint}"
 
 
 def _text(value: Any) -> str:
@@ -192,7 +186,7 @@ def _scheduler_options(value: Any) -> dict[str, Any]:
         raise ValueError("must hold 'key: value' lines")
     options = {str(key).replace("-", "_"): value[key] for key in value}
     for key in options.keys() - SCHEDULER_OPTIONS:
-        raise ValueError(_unknown(key, SCHEDULER_OPTIONS, "the scheduler"))
+        raise ValueError(unknown_key(key, SCHEDULER_OPTIONS, "the scheduler"))
     return options
 
 

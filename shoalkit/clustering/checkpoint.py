@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shoalkit import __version__
-from shoalkit.errors import InputError
+from shoalkit.errors import InputError, StaleCheckpoint
 
 MIN_SECONDS = 0.5  # between writes
 MAX_SHARE = 0.02  # of the time, spent writing
@@ -42,7 +42,7 @@ class Checkpoint:
         if fingerprint and self.about.get("data", fingerprint) != fingerprint:
             changes.append("the data has changed")
         if changes:
-            raise InputError(
+            raise StaleCheckpoint(
                 f"the checkpoint {self._path} is from another run: {'; '.join(changes)}. "
                 "To start afresh, delete it or give the command --restart."
             )

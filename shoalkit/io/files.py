@@ -104,7 +104,7 @@ def as_names(paths: Paths) -> list[str]:
 
 def find_sources(paths: Paths, scratch: Scratch) -> list[Source]:
     """The files behind paths, globs, folders, URLs and "-", all of one format."""
-    sources = [source for name in as_names(paths) for source in _expand(name, scratch)]
+    sources = [source for name in as_names(paths) for source in expand(name, scratch)]
     if not sources:
         raise InputError("no input was given")
     for source in sources:
@@ -123,7 +123,7 @@ def locate(name: str) -> tuple[Any, str]:
         raise InputError(f"{name} cannot be opened: {error}") from None
 
 
-def _expand(name: str, scratch: Scratch) -> list[Source]:
+def expand(name: str, scratch: Scratch) -> list[Source]:
     if name == "-" or Path(name).is_fifo():
         # A table may have to be read twice, which a pipe does not allow.
         copy = scratch() / f"{uuid4().hex}{''.join(Path(name).suffixes)}"

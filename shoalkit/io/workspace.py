@@ -10,13 +10,38 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
 from shoalkit.errors import InputError
+
+
+class Witness(Protocol):
+    """Keeps account of a job's outputs from one run to the next."""
+
+    overwrite: bool
+
+    def may_replace(self, output: Path) -> bool: ...
+
+    def record(self, draft: Path, output: Path) -> None:
+        """Called under the output's lock, just before the draft takes its place."""
+
+
+_witness: ContextVar[Witness | None] = ContextVar("witness", default=None)
+
+
+@contextmanager
+def witnessed_by(witness: Witness) -> Iterator[None]:
+    token = _witness.set(witness)
+    try:
+        yield
+    finally:
+        _witness.reset(token)
 
 
 @contextmanager
@@ -30,6 +55,24 @@ def _locked(folder: Path) -> Iterator[None]:
                 lock.unlink()
 
 
+@contextmanager
+def exclusive(path: Path, output: object) -> Iterator[None]:
+    """Hold the lock beside `path` while writing `output`, or say why that cannot be done."""
+    try:
+        with _locked(path):
+            yield
+    except Timeout:
+        raise InputError(f"another run is writing {output}") from None
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror or error}") from None
+
+
+def local_path(output: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(output):
+        raise InputError(f"the output must be a path on a file system, not {output}")
+    return Path(output).expanduser().resolve()
+
+
 @dataclass
 class Workspace:
     """The hidden folder beside an output. Workers see it wherever they see the output."""
@@ -38,6 +81,7 @@ class Workspace:
     folder: Path
     run: Path  # a new name each time: a killed run's workers may still be writing to theirs
     check: Callable[[], None]
+    witness: Witness | None
 
     @property
     def draft(self) -> Path:
@@ -55,6 +99,8 @@ class Workspace:
             for path in filter(Path.is_file, [self.draft, *self.draft.rglob("*")]):
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
+        if self.witness:
+            self.witness.record(self.draft, self.output)
         if self.output.is_dir():
             self.output.rename(self.folder / "previous")
         self.draft.replace(self.output)
@@ -80,9 +126,7 @@ def claim(
     inputs: Sequence[str] = (),
 ) -> Iterator[Workspace]:
     """Reserve an output. Nothing at that path changes until the workspace is published."""
-    if "://" in os.fspath(output):
-        raise InputError(f"the output must be a path on a file system, not {output}")
-    path = Path(output).expanduser().resolve()
+    path, witness = local_path(output), _witness.get()
     for name in inputs:
         other = Path(name).expanduser().resolve()
         if path.is_relative_to(other) or other.is_relative_to(path):
@@ -91,27 +135,22 @@ def claim(
     def check() -> None:
         if path.exists() and not is_ours(path):
             raise InputError(f"{output} exists and is not shoalkit's, so it will not be replaced")
-        if path.exists() and not overwrite:
+        if path.exists() and not (overwrite or (witness and witness.may_replace(path))):
             raise InputError(f"{output} exists; pass --overwrite to replace it")
 
     folder = path.parent / f".{path.name}.work"
-    space = Workspace(path, folder, folder / uuid4().hex, check)
-    try:
-        with _locked(folder):
-            folder.mkdir(exist_ok=True)
-            try:
-                space.tidy()
-                check()
-                space.run.mkdir()
-                yield space
-            finally:
-                space.tidy()
-                with suppress(OSError):
-                    folder.rmdir()
-    except Timeout:
-        raise InputError(f"another run is writing {output}") from None
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror or error}") from None
+    space = Workspace(path, folder, folder / uuid4().hex, check, witness)
+    with exclusive(folder, output):
+        folder.mkdir(exist_ok=True)
+        try:
+            space.tidy()
+            check()
+            space.run.mkdir()
+            yield space
+        finally:
+            space.tidy()
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def temporary_folder(parent: str | os.PathLike[str] | None = None) -> Path:

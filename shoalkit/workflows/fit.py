@@ -1,12 +1,13 @@
 """Open, fit, write, score, summarise: the job behind every command that clusters."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 import xarray as xr
 
-from shoalkit.errors import InputError
+from shoalkit.errors import InputError, StaleCheckpoint
 from shoalkit.io import encode, store
 from shoalkit.io.arrays import check_missing
 from shoalkit.io.data import read
@@ -50,7 +51,16 @@ def fit(
 
         with steps.computing(where) as limits:
             estimator.set_params(checkpoint=space.checkpoint, **limits)
-            estimator.fit(features, **{"sample_weight": data["weight"]} if "weight" in data else {})
+            weights = {"sample_weight": data["weight"]} if "weight" in data else {}
+            try:
+                estimator.fit(features, **weights)
+            except StaleCheckpoint:
+                # One killed night must not stop a scheduled job on all the nights after it.
+                if not (space.witness and space.witness.overwrite):
+                    raise
+                warnings.warn("dropped a checkpoint for other data or settings", stacklevel=2)
+                space.checkpoint.unlink()
+                estimator.fit(features, **weights)
             summary = estimator.summary()
             if 2 * summary["n_skipped"] > summary["n_samples"] and not reading.allow_missing:
                 try:

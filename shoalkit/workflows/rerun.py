@@ -1,0 +1,119 @@
+"""Running a job only when there is something to do.
+
+A receipt beside the output records the settings and inputs of the last run that wrote anything,
+what it wrote, and its summary once it has finished.
+"""
+
+import json
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from shoalkit.errors import InputError
+from shoalkit.io.stamps import ABSENT, input_stamp, output_stamp
+from shoalkit.io.workspace import exclusive, local_path, witnessed_by
+from shoalkit.workflows.cluster import ClusterOptions
+
+Summary = dict[str, Any]
+
+# Options that have no bearing on the result.
+MANNER = {"overwrite", "restart", "json", *(option.name for option in fields(ClusterOptions))}
+# Options that name input, as every argument does.
+READS = ("servers", "replay")
+
+
+@dataclass
+class Receipt:
+    path: Path
+    overwrite: bool
+    settings: dict[str, Any]
+    inputs: dict[str, str | None]
+    outputs: dict[str, str] = field(default_factory=dict)
+
+    def may_replace(self, output: Path) -> bool:
+        """An interrupted run's own outputs do not stand in the way of finishing it."""
+        return self.overwrite or self.outputs.get(self._name(output)) == output_stamp(output)
+
+    def record(self, draft: Path, output: Path) -> None:
+        self.outputs[self._name(output)] = output_stamp(draft)
+        self.save()
+
+    def save(self, summary: Summary | None = None) -> None:
+        facts = {"settings": self.settings, "inputs": self.inputs, "outputs": self.outputs}
+        draft = self.path.with_name(f"{self.path.name}.draft")
+        draft.write_text(json.dumps(facts | {"summary": summary}), "utf-8")
+        draft.replace(self.path)
+
+    def changes(self, last: dict[str, Any]) -> Iterator[str]:
+        """How this run's settings and inputs differ from the last run's."""
+        for name in self.settings | last["settings"]:
+            old, new = (run.get(name, "unset") for run in (last["settings"], self.settings))
+            if old != new:
+                yield f"{name.replace('_', '-')} was {old} and is now {new}"
+        for name, stamp in self.inputs.items():
+            if stamp is None:
+                yield f"there is no telling whether {name} has changed"
+            elif stamp == ABSENT != last["inputs"].get(name, stamp):
+                yield f"{name} is gone"
+            elif last["inputs"].get(name, stamp) != stamp:
+                yield f"{name} has changed"
+
+    def intact(self) -> bool:
+        paths = {self.path.parent / name: stamp for name, stamp in self.outputs.items()}
+        return all(output_stamp(path) == stamp for path, stamp in paths.items())
+
+    def _name(self, output: Path) -> str:
+        """Relative where it can be, so that the job's folder can be renamed."""
+        home = self.path.parent
+        return str(output.relative_to(home) if output.is_relative_to(home) else output)
+
+
+def run_unless_current(
+    job: Callable[[], Summary], options: dict[str, Any], arguments: list[str], force: bool
+) -> Summary:
+    """The job's summary, with the key `current` if an earlier run had done the work.
+
+    `options` holds those that differ from their defaults, and `arguments` names the positional.
+    """
+    target = options.get("output") or options.get("update")
+    if not target:
+        return job()
+    output = local_path(target)
+    path = output.parent / f".{output.name}.job"
+    with exclusive(path, target):
+        given = [options[key] for key in (*arguments, *READS) if key in options]
+        names = [name for value in given for name in (value if type(value) is list else [value])]
+        receipt = Receipt(
+            path,
+            options.get("overwrite", False),
+            {name: value for name, value in options.items() if name not in MANNER},
+            # Stamped before they are read, so that a change during the run counts next time.
+            {name: input_stamp(name) for name in names},
+        )
+        if last := _last_run(path):
+            if not (changes := list(receipt.changes(last))):
+                receipt.outputs = last["outputs"]
+                if last["summary"] and not force and receipt.intact():
+                    return last["summary"] | {"current": True}
+            if output.exists() and "update" not in options and not receipt.may_replace(output):
+                reason = "; ".join(changes) or "it has been changed since this job wrote it"
+                raise InputError(
+                    f"{target} is out of date: {reason}. "
+                    "To replace it, set overwrite: true or pass --overwrite."
+                )
+        with witnessed_by(receipt):
+            summary = job()
+        # An update that adds nothing writes no store, and so cannot vouch for it.
+        if output.name in receipt.outputs:
+            receipt.save(summary)
+    return summary
+
+
+def _last_run(path: Path) -> dict[str, Any] | None:
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else None
+    except ValueError:
+        warnings.warn(f"{path} is damaged, so no earlier result counts as current", stacklevel=2)
+        return None
