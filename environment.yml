@@ -1,0 +1,35 @@
+# micromamba create -f environment.yml, then: pip install --no-deps .
+# The same libraries and bounds as pyproject.toml, with its netcdf and http extras.
+name: shoalkit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - pip
+  - aiohttp
+  - backports.zstd>=1.0
+  - bokeh>=3.1
+  - cloudpickle>=3
+  - cryptography>=42
+  - dask-core>=2025.4
+  - dask-jobqueue>=0.9
+  - distributed>=2025.4
+  - filelock>=3.25
+  - fsspec>=2025.10
+  - jinja2>=3.1
+  - matplotlib-base>=3.9
+  - netcdf4>=1.7
+  - numba>=0.61
+  - numpy>=2.0
+  - pandas>=2.2
+  - psutil>=5.9
+  - pyarrow>=17
+  - python-isal>=1.7
+  - pyyaml>=6
+  - rich>=13
+  - scikit-learn>=1.6
+  - scipy>=1.13
+  - typer>=0.19
+  - xarray>=2025.3
+  - zarr>=3.1
