@@ -52,7 +52,7 @@ class Totals:
 
     @property
     def usual(self) -> np.ndarray:
-        return 2 * self.counts > self.sizes
+        return 2 * self.counts >= self.sizes
 
     @property
     def level(self) -> np.ndarray:

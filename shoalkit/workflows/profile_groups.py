@@ -17,6 +17,7 @@ from shoalkit.workflows.profile_gaps import Gaps, Totals, blocks, evened, renumb
 
 FUZZIFIER = 1.5  # at most: with 2, many faint members pull a lone rank's centre away from it
 PIECES = 96  # clusters from which the kinds of rank are put together
+SEARCH_RANKS = 4096
 BLUR = 0.25  # of the resolution
 JITTER = 0.1  # of a severity
 FEW_GROUPS = 4
@@ -53,12 +54,9 @@ def group_ranks(
     else:
         if gappy and not rows.all():
             with stage("Looking for missed findings"), evened(rows, resolution):
-                gaps = _fill_gaps(rows, resolution, search)
-        # Exact zeros and repeated rows look infinitely precise to the choice of k, unless blurred.
-        blur = BLUR * max(resolution, 2 * np.sqrt(gaps.variance) if gaps else 0) * automatic
-        _add_noise(rows, blur, search.random_state)
-        labels = renumbered(search.fit(rows).labels_)
-        _add_noise(rows, -blur, search.random_state)
+                gaps = _fill_gaps(rows, resolution, _pieces(rows, search))
+        noise = max(resolution, 2 * np.sqrt(gaps.variance) if gaps else 0)
+        labels = _search(rows, BLUR * noise * automatic, search)
         if automatic:
             labels = _join_alike(rows, labels, resolution)
             labels = _part_odd(rows, labels, resolution, gappy)
@@ -84,22 +82,37 @@ def take(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _fill_gaps(rows: np.ndarray, resolution: float, search: Any) -> Gaps:
+def _pieces(rows: np.ndarray, search: Any) -> np.ndarray:
+    """Labels of a quick cut into far more clusters than there are groups."""
     shared = {name: getattr(search, name) for name in ("random_state", "n_jobs", "memory_limit")}
     cutter = KMeans(min(PIECES, len(rows)), init="k-means++", max_iter=5, **shared)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # repeated rows
-        pieces = renumbered(cutter.fit(rows).labels_)
+        return renumbered(cutter.fit(rows).labels_)
+
+
+def _fill_gaps(rows: np.ndarray, resolution: float, pieces: np.ndarray) -> Gaps:
     gaps = Gaps.learn(rows, pieces, resolution)
     kinds = Totals.of(rows, gaps.kinds(rows, pieces))
     gaps.fill(rows, kinds.level * kinds.usual, kinds.sizes[:, 0])
     return gaps
 
 
-def _add_noise(rows: np.ndarray, size: float, seed: int) -> None:
-    """In place, to spare a copy: the opposite `size` takes the same noise out again."""
-    rng = np.random.default_rng(seed)
-    for block in blocks(rows):
-        rows[block] += size * rng.standard_normal(rows[block].shape, rows.dtype)
+def _search(rows: np.ndarray, blur: float, search: Any) -> np.ndarray:
+    """Labels from a fit to a blurred copy, of a large run's sample if need be.
+
+    Unblurred, exact zeros and repeated rows look infinitely precise to the choice of k.
+    """
+    rng, picks, weights = np.random.default_rng(0), np.arange(len(rows)), None
+    if len(rows) > SEARCH_RANKS:
+        # Half is shared equally between the pieces, which keeps small groups in the sample.
+        pieces = _pieces(rows, search)
+        sizes = np.bincount(pieces)
+        chance = (SEARCH_RANKS / 2 * (1 / len(rows) + 1 / (len(sizes) * sizes))).clip(max=1)[pieces]
+        picks = np.flatnonzero(rng.random(len(rows)) < chance)
+        weights = 1 / chance[picks]
+    sample = rows[picks]
+    sample += blur * rng.standard_normal(sample.shape, sample.dtype)
+    return renumbered(search.fit(sample, sample_weight=weights).predict(rows))
 
 
 def _join_alike(rows: np.ndarray, labels: np.ndarray, resolution: float) -> np.ndarray:

@@ -37,7 +37,7 @@ def predict_profile(
         features = stored.get_index("bottleneck").get_indexer(stored["feature"].values)
         rows, centers = take(found.values, place[features]), stored["centers"].values
         if about["gaps"]:
-            usual = stored["shown"].values[:, features] > 0.5
+            usual = stored["shown"].values[:, features] >= 0.5
             with evened(rows, about["resolution"]) as even:
                 Gaps(**about["gaps"]).fill(rows, even(centers * usual), stored["sizes"].values)
         with steps.computing(where) as limits:
@@ -49,7 +49,7 @@ def predict_profile(
         table[:, place] = stored[name].values
         return table
 
-    result = describe(found, membership, about["threshold"], widened("priority") > 0)
+    result = describe(found, membership, about["threshold"], widened("expected") > 0)
     low, high, labels = widened("lowest"), widened("highest"), result["labels"].values
     margin = np.maximum(ODD_GAP * about["resolution"], 2 * JITTER * high)
     unlike = np.empty(len(labels), bool)

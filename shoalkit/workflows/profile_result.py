@@ -17,12 +17,12 @@ TABLE = ("cluster", "bottleneck")
 def describe(
     profile: Profile, membership: np.ndarray, threshold: float, expected: np.ndarray | None = None
 ) -> xr.Dataset:
-    """`expected` marks each group's bottlenecks, where they come from another run."""
+    """`expected` marks what each group predicts, where that comes from another run."""
     values, ranks, k = profile.values, profile.ranks, membership.shape[1]
     labels = membership.argmax(axis=1).astype(np.int32)
     totals = Totals.of(values, labels, k)
     mean, sizes = totals.mean, totals.sizes
-    expected = mean > threshold if expected is None else expected
+    expected = totals.level > threshold if expected is None else expected
     lowest, highest = np.full(mean.shape, np.inf), np.full(mean.shape, -np.inf)
     worst, distance = np.zeros(mean.shape, np.intp), np.empty(len(values))
     predicted = np.empty(values.shape, bool)
@@ -58,6 +58,7 @@ def describe(
             "representative": ("cluster", np.array(central, ranks.dtype)),
             "severity": (TABLE, mean),
             "priority": (TABLE, np.where(mean > threshold, priority, 0).astype(np.int32)),
+            "expected": (TABLE, expected),
             "others": (TABLE, others),
             "shown": (TABLE, totals.counts / np.maximum(sizes, 1)),
             "lowest": (TABLE, np.where(sizes, lowest, 0)),

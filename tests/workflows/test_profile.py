@@ -44,7 +44,7 @@ def test_the_papers_shape(tmp_path, seed, noise):
     np.testing.assert_allclose(result["severity"], result["observed"].groupby(result.labels).mean())
 
 
-@pytest.mark.parametrize("ranks", [2, 4, 8, 64, 1024])
+@pytest.mark.parametrize("ranks", [2, 4, 8, 64, 5000])
 def test_jitter_makes_no_group_but_an_odd_rank_does(ranks):
     values = uniform(ranks)
     assert groups(values) == [f"0-{ranks - 1}"]
@@ -61,6 +61,11 @@ def test_one_gap_is_predicted_and_many_are_a_group():
     assert result["priority"].values.tolist() == [[1, 2, 3, 0, 0, 0]]
     values[[*range(16), 32], 1] = 0
     assert groups(values) == ["16-31,33-63", "0-15,32"]
+
+
+def test_half_of_a_small_group_may_lack_a_finding_by_chance():
+    values, truth, _ = generate(13)
+    assert adjusted_rand_score(truth, analyze_profile(values)["labels"]) == 1
 
 
 def test_settings():

@@ -71,7 +71,7 @@ class Tally:
         column = self.columns.get(bottleneck, np.zeros(0))
         if len(column) < self.rows:
             check_size(self.name, self.rows, len(self.columns) + 1)
-            longer = np.zeros(self.rows + len(column) // 8, _dtype(self.rows))
+            longer = np.zeros(self.rows + len(column) // 8, precision(self.rows))
             longer[: len(column)] = column
             column = self.columns[bottleneck] = longer
         # `at` is slow if it has to convert, and overflow is refused in `findings`.
@@ -83,7 +83,7 @@ class Tally:
         ranks, rows = np.unique(owners, return_inverse=True)
         check_size(self.name, len(ranks), len(self.columns))
         bottlenecks = list(self.columns)
-        values = np.zeros((len(bottlenecks), len(ranks)), _dtype(len(ranks)))
+        values = np.zeros((len(bottlenecks), len(ranks)), precision(len(ranks)))
         for merged, bottleneck in zip(values, bottlenecks, strict=True):
             column = self.columns.pop(bottleneck)[: len(rows)].astype(values.dtype, copy=False)
             if not np.isfinite(column).all():
@@ -104,7 +104,7 @@ class Tally:
         return profile
 
 
-def _dtype(ranks: int) -> type[np.floating]:
+def precision(ranks: int) -> type[np.floating]:
     return np.float64 if ranks <= EXACT_RANKS else np.float32
 
 

@@ -1,8 +1,7 @@
 """Plain tables: a row for each rank (wide), or a row for each finding (long)."""
 
 import warnings
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,11 @@ import xarray as xr
 from shoalkit.errors import InputError
 from shoalkit.io import data
 from shoalkit.io.cells import BadCell, Batch
-from shoalkit.io.columns import Finder
+from shoalkit.io.columns import Finder, choose_columns
 from shoalkit.io.files import Scratch, Source, listed
 from shoalkit.io.options import ReadOptions
-from shoalkit.io.profiles.model import Bottleneck, Profile, Tally, check_size, position
-from shoalkit.io.tables import open_table
+from shoalkit.io.profiles.model import Bottleneck, Profile, Tally, check_size, position, precision
+from shoalkit.io.tables import TableReader, open_table
 
 HEADINGS = {
     "process": ("process", "rank", "mpi_rank", "mpi.rank", "proc", "process_id", "rank_id"),
@@ -28,6 +27,7 @@ HEADINGS = {
     "line": ("line",),
     "severity": ("severity",),
 }
+SHRINK = 4  # of the table reader's batches, which would rival the matrix in size
 PLACE = ("property", "region", "file", "line")
 IN_ORDER = ("process", "property", "region", "severity")  # of a long table without a header
 
@@ -35,35 +35,52 @@ IN_ORDER = ("process", "property", "region", "severity")  # of a long table with
 def read(
     name: str, sources: list[Source], metric: str | None, options: ReadOptions, scratch: Scratch
 ) -> Profile:
-    roles: dict[str, str] = {}
-    if sources[0].format in ("text", "parquet"):
-        first = open_table(sources[0], options)
-        roles = _roles(name, first.names, options.id, metric)
-        if not first.named and len(first.names) == len(IN_ORDER):
-            head = next(first.batches(first.names, (), 16))()
-            if head.kind(first.names[1]) == "text":
-                roles = dict(zip(IN_ORDER, first.names, strict=True))
-        if "severity" in roles:
-            batches = (batch for source in sources for batch in _batches(source, options, roles))
-            return _long(name, batches, roles, first.notes)
-    changes: dict[str, Any] = {"allow_missing": True, "id": roles.get("process")}
-    if "thread" in roles:
-        changes["drop"] = [*(options.drop or ()), roles["thread"]]
-    piped = name == "-" or Path(name).is_fifo()  # and so already copied to a file
-    found = data.read(sources[0].path if piped else name, options.but(changes), scratch)
-    if found["features"].ndim != 2:
-        raise InputError(f"{name} must have two dimensions, ranks and bottlenecks")
-    features, columns = found["features"].transpose(..., "feature"), found.attrs["columns"]
-    check_size(name, *features.shape)
-    values = features.data
-    if not isinstance(values, np.ndarray):  # `compute` would hold every block twice
-        features.data.store(values := np.empty(features.shape, features.dtype), lock=False)
-    ranks = found["id"] if "id" in found else features[features.dims[0]]
-    profile = _wide(name, values, ranks.values, columns["used"], "thread" in roles)
-    profile.notes += found.attrs.get("notes", [])
+    if sources[0].format not in ("text", "parquet"):
+        return _array(name, options, scratch)
+    reader = TableReader(sources, options, 1, None)
+    first, kinds = reader.first, reader.kinds
+    roles = _roles(name, first.names, options.id, metric)
+    if not first.named and len(first.names) == len(IN_ORDER) and kinds[first.names[1]] == "text":
+        roles = dict(zip(IN_ORDER, first.names, strict=True))
+    if "severity" in roles:
+        text = [column for column in roles.values() if column != roles["severity"]]
+        return _long(
+            name, _batches(sources, options, [roles["severity"]], text), roles, first.notes
+        )
+
+    # A rare finding's column may be empty throughout the first rows.
+    kinds = {column: "number" if kind == "empty" else kind for column, kind in kinds.items()}
+    dropped = [*(options.drop or ()), *filter(None, [roles.get("thread")])]
+    changes = {"id": roles.get("process"), "drop": dropped}
+    columns = choose_columns(first.names, kinds, options.but(changes))
+    used, ids = columns["used"], [columns["id"]] if "id" in columns else []
+    values, ranks = np.zeros((0, len(used))), []
+    for batch in _batches(sources, options, used, ids):
+        check_size(name, rows := len(values) + batch.rows, len(used))
+        values = values.astype(precision(rows), copy=False)
+        values.resize((rows, len(used)), refcheck=False)  # grows in place, unlike concatenating
+        block = np.stack([batch.numbers(column) for column in used], axis=1)
+        values[-batch.rows :] = np.where(np.isnan(block), 0, block)
+        ranks += batch.words(ids[0]).to_pylist() if ids else range(rows - batch.rows, rows)
+    profile = _wide(name, values, np.array(ranks, object), used, "thread" in roles)
+    profile.notes += first.notes
     if left := [column for column, why in columns["left_out"].items() if why != "not chosen"]:
         profile.notes.append(f"left out, as they hold no severities: {listed(left)}")
     return profile
+
+
+def _array(name: str, options: ReadOptions, scratch: Scratch) -> Profile:
+    found = data.read(name, options.but({"allow_missing": True}), scratch)
+    if found["features"].ndim != 2:
+        raise InputError(f"{name} must have two dimensions, ranks and bottlenecks")
+    features = found["features"].transpose(..., "feature")
+    check_size(name, *features.shape)
+    values = features.data
+    if not isinstance(values, np.ndarray):  # `compute` would hold every block twice
+        values = np.empty(features.shape, features.dtype)
+        features.data.store(values, lock=False, scheduler="synchronous")
+    ranks = found["id"] if "id" in found else features[features.dims[0]]
+    return _wide(name, values, ranks.values, found.attrs["columns"]["used"], False)
 
 
 def from_memory(table: Any, metric: str | None) -> Profile:
@@ -114,17 +131,21 @@ def _roles(name: str, names: list[str], rank: str | None, metric: str | None) ->
     return roles
 
 
-def _batches(source: Source, options: ReadOptions, roles: dict[str, str]) -> Iterable[Batch]:
-    table, wanted = open_table(source, options), list(dict.fromkeys(roles.values()))
-    if absent := [column for column in wanted if column not in table.names]:
-        raise InputError(f"{source.name} lacks the columns {listed(absent)}")
-    text = [column for column in wanted if column != roles["severity"]]
-    return (parse() for parse in table.batches(wanted, text, 1))
+def _batches(
+    sources: list[Source], options: ReadOptions, numbers: list[str], text: list[str]
+) -> Iterator[Batch]:
+    wanted = list(dict.fromkeys(numbers + text))
+    for source in sources:
+        table = open_table(source, options)
+        if absent := sorted(set(wanted).difference(table.names)):
+            raise InputError(f"{source.name} lacks the columns {listed(absent)}")
+        parsed = (parse() for parse in table.batches(wanted, text, SHRINK))
+        yield from (batch for batch in parsed if batch.rows)
 
 
 def _long(name: str, batches: Iterable[Batch], roles: dict[str, str], notes: list[str]) -> Profile:
     tally, rows = Tally(name, np.maximum), dict[str, int]()
-    for batch in filter(lambda batch: batch.rows, batches):
+    for batch in batches:
         severity = batch.numbers(roles["severity"])
         if (bad := (severity < 0) | np.isinf(severity)).any():
             raise BadCell(batch, roles["severity"], bad.argmax(), "is not a severity, 0 or more")
@@ -156,7 +177,7 @@ def _codes(batch: Batch, column: str) -> tuple[np.ndarray, list[str]]:
     """A text column as positions in a list of its words, which are tidied once each."""
     coded = batch.text(column).fill_null("").dictionary_encode()
     words = Batch({column: coded.dictionary}, len(coded.dictionary), batch.locate).words(column)
-    return coded.indices.to_numpy(), words.fill_null("").to_pylist()
+    return coded.indices.to_numpy(), [" ".join((w or "").split()) for w in words.to_pylist()]
 
 
 def _wide(
