@@ -112,7 +112,7 @@ def choice(options):
     header("Default settings", "data", "true k", "k found for each seed")
     for name in options.sets or K_SETS:
         X, _, k = labelled(name)
-        row(name, k, [FuzzyCMeans(random_state=s).fit(X).n_clusters_ for s in range(3)])
+        row(name, k, [FuzzyCMeans(random_state=s).fit(X).n_clusters_ for s in range(8)])
     header("HIGGS sample", "k", "m", "least gap between centres, in standard deviations")
     X = np.loadtxt(SHARED_DATA / "physics/higgs_sample.csv.gz", delimiter=",")[:, 1:]
     for k in (2, 8):
