@@ -54,7 +54,7 @@ def read(
     changes = {"id": roles.get("process"), "drop": dropped}
     columns = choose_columns(first.names, kinds, options.but(changes))
     used, ids = columns["used"], [columns["id"]] if "id" in columns else []
-    values, ranks = np.zeros((0, len(used))), []
+    values, ranks = np.zeros((0, len(used))), list[Any]()
     for batch in _batches(sources, options, used, ids):
         check_size(name, rows := len(values) + batch.rows, len(used))
         values = values.astype(precision(rows), copy=False)
