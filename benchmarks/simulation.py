@@ -93,12 +93,13 @@ class Cluster:
                 _, _, worker, call = heapq.heappop(ends)
                 if running.get(worker) is call:
                     _, blocks, seconds, new = running.pop(worker)
+                    lag = 0 if new.any() or worker in warm else now - seconds.sum()
                     self.holder[blocks] = worker
                     lookout.hear(worker, None, now)
                     if new.any():
                         fresh[worker] = np.median(seconds[new])
                     if not new.all():
-                        warm[worker] = seconds[~new].mean()
+                        warm[worker] = seconds[~new].mean() + lag / len(blocks)
             if not (balanced and 0 < len(running) < len(ledger.blocks)):
                 lookout.rest()
                 continue
@@ -121,16 +122,17 @@ class Cluster:
 
 
 def driver_seconds(workers, blocks, passes=200):
-    """This process's CPU time for an empty pass on real workers; it hosts the scheduler too."""
+    """This process's CPU time for an empty pass without moves; it hosts the scheduler too."""
     import dask.array as da
 
+    from benchmarks.balance import static
     from shoalkit import open_cluster
     from shoalkit.runtime.cluster import DaskRuntime
     from shoalkit.runtime.pieces import pieces_of
     from shoalkit.runtime.shelf import Source
 
     centers, found = np.zeros((64, 32)), []
-    with open_cluster("local", threads=workers, processes=workers) as client:
+    with static(), open_cluster("local", threads=workers, processes=workers) as client:
         for size in blocks:
             rows = pieces_of(da.ones((size, 1), chunks=size // workers), client, 0)
             with DaskRuntime(Source(np.arange(size + 1), rows, None), 1, client, None) as runtime:

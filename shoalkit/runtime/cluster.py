@@ -38,7 +38,7 @@ class DaskRuntime(Runtime):
         self.orphans = list(range(self.n_blocks))
         self.told: dict[Member, set[int]] = {}  # the blocks that each knows how to fetch
         self.shadows: list[Any] = []  # Dask would not show a task that is let go too soon
-        self.number, self.last_seconds = 0, np.inf
+        self.number, self.last_seconds = 0, self.n_blocks * block_bytes / BYTES_A_SECOND / 2
 
     def reduce(self, name: str, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         job = cloudpickle.dumps((work, merge))

@@ -28,6 +28,7 @@ class _Call:
     """One worker's share of a pass, under way."""
 
     blocks: list[int]
+    began: float = 0.0  # seconds into the pass
     asked: float | None = None  # when it was asked for its progress, until it answers
     takers: list[Member] = field(default_factory=list)  # for the blocks it is asked to give up
     outcome: Outcome | None = None  # held back until it has said which those were
@@ -79,7 +80,8 @@ class Pass:
         return self.merged[0]
 
     def _start(self, member: Member, todo: list[int] | None) -> None:
-        self.calls[member] = _Call(self.ledger.blocks[member] if todo is None else todo)
+        call = _Call(self.ledger.blocks[member]) if todo is None else _Call(todo, self._now())
+        self.calls[member] = call
         self.roster.send(member, "run", self.number, self.runtime.order(member, self.job, todo))
 
     def _handle(self, event: Event) -> None:
@@ -103,15 +105,18 @@ class Pass:
             self._finish(member, call.outcome)
 
     def _finish(self, member: Member, outcome: Outcome) -> None:
-        del self.calls[member]
+        call = self.calls.pop(member)
         self.lookout.hear(member, None, self._now())
         busy = self.runtime.busy
         busy[member.address] = busy.get(member.address, 0.0) + outcome.seconds
         if outcome.blocks:
             self.merged = [reduce(self.merge, self.merged, outcome.value)]
-        for paces, pace in ((self.warm, outcome.warm_pace), (self.fresh, outcome.fresh_pace)):
-            if pace:
-                paces[member] = pace
+        if outcome.fresh_pace:
+            self.fresh[member] = outcome.fresh_pace
+        if outcome.warm_pace:
+            # Getting to a busy or distant worker and back is part of how slow it is.
+            lag = 0 if outcome.fresh_pace else self._now() - call.began - outcome.seconds
+            self.warm[member] = outcome.warm_pace + max(lag, 0) / outcome.blocks
 
     def _lose(self, member: Member) -> None:
         running = self.calls.pop(member, _Call([])).blocks

@@ -151,9 +151,10 @@ def test_an_interrupt_frees_the_blocks_and_leaves_the_client_usable(client, pair
 
 def test_long_passes_appear_in_the_task_stream(client, pair):
     with get_task_stream(client) as stream, start_runtime(counting()) as runtime:
-        visit(runtime, lambda *_: time.sleep(0.04), "first")
+        visit(runtime, lambda *_: time.sleep(0.08))
+        visit(runtime, lambda *_: time.sleep(0.04), "second")
         wait(runtime.shadows)
-    shown = [task for task in stream.data if task["key"].startswith("first-")]
+    shown = [task for task in stream.data if task["key"].startswith("second-")]
     assert sorted(task["worker"] for task in shown) == pair
 
 
