@@ -77,14 +77,19 @@ def _notebook_bar(name: str, total: int | None) -> Iterator[Report]:
 
     def bar(share: float | None, remark: str) -> HTML:
         value = "" if share is None else f' value="{share:.3f}"'
-        return HTML(f"<progress{value}></progress> {html.escape(f'{name}: {remark}')}")
+        text = ": ".join(filter(None, [name, remark]))
+        return HTML(f"<progress{value}></progress> {html.escape(text)}")
 
     def draw(done: int, remark: str, finished: bool) -> None:
         handle.update(bar(1.0 if finished else done / total if total else None, remark))
 
-    handle.display(bar(None, "started"))
-    with _throttled(draw, REDRAW_SECONDS) as report:
-        yield report
+    handle.display(bar(None, ""))
+    try:
+        with _throttled(draw, REDRAW_SECONDS) as report:
+            yield report
+    except BaseException:  # or the bar would seem to run for ever
+        handle.update(bar(0.0, "stopped"))
+        raise
 
 
 def _log_lines(name: str, total: int | None) -> AbstractContextManager[Report]:

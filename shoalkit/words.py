@@ -36,4 +36,4 @@ def unknown_key(key: Any, known: Collection[str], owner: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1 and noun != 'series')}"
+    return f"{count:,} {noun}{'' if count == 1 or noun == 'series' else 's'}"

@@ -19,7 +19,11 @@ MOST_BOTTLENECKS = 5
 MOST_NAMES = 12
 NOTABLE = 0.2  # standard deviations from the mean
 SPARK_POINTS = 120
-SILHOUETTES = {0.7: "are very well separated", 0.5: "are well separated", 0.25: "touch or overlap"}
+SILHOUETTES = {
+    0.7: "are well separated",
+    0.5: "are compact, but may touch",
+    0.25: "touch or overlap",
+}
 
 # What marks a cluster out: an arrow or nothing, a name, and its value.
 Trait = tuple[str, str, str]
@@ -86,11 +90,7 @@ def cautions(result: Result) -> Iterator[str]:
         yield f"Left out for {reason}, and labelled -1: {counted(skipped, result.item)}."
     if attrs.get("k_at_edge"):
         yield "The best k is at the edge of the range searched; a wider range may do better."
-    if (
-        result.item == "row"
-        and "shifts" in result
-        and result["shifts"][-1] > result.settings["tol"]
-    ):
+    if result.plain and "shifts" in result and result["shifts"][-1] > result.settings["tol"]:
         yield f"The centres were still moving when the fit stopped at pass {attrs['n_iter']:,}."
     if empty := np.count_nonzero(result.sizes == 0):
         yield f"Empty: {counted(empty, result.cluster)}."
@@ -110,13 +110,14 @@ def figures(result: Result) -> dict[str, str]:
         found |= {"threshold": about["threshold"], "highest severity": summary["highest"]}
     else:
         width = result.data.sizes.get("feature", summary.get("n_features"))
-        found = {"steps" if "shapes" in result else "features": width}
+        found = {("step" if "shapes" in result else "feature") + "s" * (width != 1): width}
         if "bin_seconds" in summary:
             step = timedelta(seconds=summary["bin_seconds"])
             found |= {"each step": step, "requests": summary["n_requests"]}
         found |= {"fuzzifier m": attrs.get("m")}
         cost = "objective" if "objective" in attrs else "inertia"
-        found |= {cost: attrs.get(cost), **attrs.get("scores", {}), **summary.get("agreement", {})}
+        scores = attrs.get("scores", {}) | summary.get("agreement", {})
+        found |= {cost: attrs.get(cost)} | {n: v and round(v, 3) for n, v in scores.items()}
     return {title(key): _text(value) for key, value in found.items() if value is not None}
 
 
@@ -125,7 +126,8 @@ def details(result: Result) -> Iterator[tuple[str, str]]:
     attrs, summary = result.attrs, result.summary
     yield "Input", _listed(attrs.get("source", []))
     yield "Clusters from", attrs.get("result", "")
-    yield "Columns", _listed(summary.get("columns", []))
+    if attrs.get("columns", {}).get("named"):
+        yield "Columns", _listed(summary["columns"])
     for role in ("label", "id", "weight"):
         yield role.capitalize(), summary.get(role, "")
     left_out = defaultdict(list)
@@ -138,7 +140,7 @@ def details(result: Result) -> Iterator[tuple[str, str]]:
     if result.item != "rank":  # whose estimator was set up by the analysis, not by the user
         given = {name: value for name, value in result.settings.items() if value is not None}
         yield "Settings", ", ".join(f"{n}={shortened(str(v), 60)}" for n, v in given.items())
-    yield "Full passes", str(attrs.get("n_iter", "")) * (result.item == "row")
+    yield "Full passes", str(attrs.get("n_iter", "")) * result.plain
     yield "Seed", str(attrs.get("seed", ""))
     yield "Fingerprint", attrs.get("fingerprint", "")
     yield "Versions", ", ".join(" ".join(pair) for pair in attrs.get("versions", {}).items())
@@ -170,7 +172,7 @@ def _traits(result: Result, j: int) -> list[Trait]:
         (
             "▼▲"[int(gaps[i] > 0)],
             result.names[i],
-            f"{number(float(center[i]))} (overall {number(float(mean[i]))})",
+            f"{result.rounded(center[i], i)} (overall {result.rounded(mean[i], i)})",
         )
         for i in np.argsort(-np.abs(gaps), kind="stable")[:TRAITS]
         if abs(gaps[i]) >= NOTABLE
@@ -199,8 +201,10 @@ def _about_series(result: Result, j: int) -> list[Trait]:
     center = result["centers"][j]
     peak = f"step {center.argmax():,}"
     if "time" in result:
-        peak = np.datetime_as_string(result["time"][center.argmax()], "m").replace("T", " ")
-    span = f"{peak}; from {number(float(center.min()))} to {number(float(center.max()))}"
+        peak = (
+            np.datetime_as_string(result["time"][center.argmax()], "m").replace("T", " ") + " UTC"
+        )
+    span = f"{number(float(center.max()))} at {peak}"
     examples = result.summary.get("examples", [])[j : j + 1]
     return [("", "peak", span), *(("", "busiest", _listed(names)) for names in examples)]
 

@@ -121,7 +121,7 @@ def name_ticks(axis: Any, names: Sequence[object], most: int) -> None:
     """Label the positions 0, 1, 2 and so on, or as many of them as fit."""
     step = -(-len(names) // most)
     axis.set_ticks(range(0, len(names), step), labels(names[::step]))
-    axis.set_tick_params(length=0)
+    axis.set_tick_params(length=3 * (step > 1))
 
 
 def bars(axes: Any, names: Sequence[object], values: np.ndarray, style: str) -> None:
@@ -135,6 +135,7 @@ def bars(axes: Any, names: Sequence[object], values: np.ndarray, style: str) -> 
 
 def legend(figure: Plot, result: Result, missing: bool = False) -> None:
     shown = [*result.largest(MOST_KEYS), *[-1] * missing]
+    figure.set_figheight(max(figure.get_figheight(), 0.5 + 0.2 * min(len(shown), 11)))
     keys = [Patch(color=c) for c in colors(result.k)[shown]]
     names = [str(j) if j >= 0 else "none" for j in shown]
     title = result.cluster if result.k <= MOST_KEYS else f"largest {result.cluster}s"

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import ceil
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -71,7 +70,7 @@ def centers(result: Result, clusters: Sequence[int] | None = None) -> Plot:
         shown,
         [result.names[i] for i in features],
         shades[features],
-        lambda i, j: number(float(values[features[i], j])),
+        lambda i, j: result.rounded(values[features[i], j], features[i]),
         "s.d. from the mean",
         cmap="RdBu_r",
         vmin=-limit,
@@ -117,8 +116,13 @@ def projection(result: Result) -> Plot:
     if result.k > MOST_NUMBERED:
         axes.scatter(*spots.T, s=np.clip(1200 / result.k, 1.5, 12), c=INK, lw=0, rasterized=True)
     for j in np.flatnonzero(result.sizes) if result.k <= MOST_NUMBERED else ():
-        ring = {"boxstyle": "circle,pad=0.25", "fc": "#ffffffe0", "ec": palette[j], "lw": 1.6}
-        look = {"fontsize": 8, "bbox": ring, "in_layout": False}
+        ring = {"boxstyle": "circle,pad=0.25", "fc": "white", "ec": palette[j], "lw": 2.2}
+        look = {
+            "size": 9.5 if result.k <= 10 else 8,
+            "weight": "bold",
+            "bbox": ring,
+            "in_layout": False,
+        }
         axes.annotate(str(j), spots[j], ha="center", va="center", **look)
     across, up = _axis_name(result, 0), f"sampled {result.items}" if flat else _axis_name(result, 1)
     axes.set(xlim=spans[0], ylim=spans[1], xlabel=across, ylabel=up)
@@ -173,6 +177,9 @@ def label_map(result: Result) -> Plot:
         (across, columns), (up, rows) = _positions(part[x]), _positions(part[y])
         cells = part.transpose(y, x).values[np.ix_(rows, columns)]
         axes.pcolormesh(across, up, palette[cells], shading="flat", rasterized=True)
+        for axis, dim in ((axes.xaxis, x), (axes.yaxis, y)):
+            if part[dim].dtype.kind not in "iuf":
+                name_ticks(axis, [_value(value) for value in part[dim]], 8 // min(len(picks), 2))
         where = ", ".join(f"{dim} = {_value(part[dim])}" for dim in others)
         axes.set_title(labels([where])[0])
         missing |= bool((cells < 0).any())
@@ -193,7 +200,7 @@ def _positions(coordinate: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
     return (padded[:-1] + padded[1:]) / 2, order
 
 
-def _value(coordinate: xr.DataArray) -> Any:
+def _value(coordinate: xr.DataArray) -> str:
     if coordinate.dtype.kind == "M":
-        return np.datetime_as_string(coordinate.values, "auto")
+        return str(np.datetime_as_string(coordinate.values, "auto"))
     return number(coordinate.values.tolist())

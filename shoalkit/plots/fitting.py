@@ -52,7 +52,7 @@ def convergence(result: Result) -> Plot:
     _curve(axes, range(1, len(shifts) + 1), drawn, "pass")
     if shifts[-1] < floor:
         place = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center", "color": MUTED}
-        axes.annotate(f"{shifts[-1]:.1g}", (len(shifts), floor), **place)
+        axes.annotate(f"{round(shifts[-1], 15):.1g}", (len(shifts), floor), **place)
     axes.yaxis.set_major_formatter("{x:.0e}")
     axes.minorticks_off()
     if tol:

@@ -31,8 +31,8 @@ SECTIONS: dict[Callable[[Any], Plot], tuple[str, str]] = {
     ),
     plots.projection: (
         "Projection",
-        "A sample, with the centres marked. Clusters that overlap here may be apart in "
-        "directions that a flat picture cannot show.",
+        "A sample, with the centres marked. Clusters that overlap here may be apart in other "
+        "directions.",
     ),
     plots.centers: ("Centres", "Red is above the mean of all rows, and blue is below it."),
     plots.sizes: ("Sizes", ""),
@@ -114,7 +114,7 @@ def _pointless(result: Result) -> Iterator[Callable[[Any], Plot]]:
     """The plots that could be drawn, but would repeat another or say nothing."""
     if result.k == 1:
         yield plots.sizes
-    if result.item != "row":
+    if not result.plain:
         yield plots.centers
     if result.item == "rank":  # its last fit only works out the memberships
         yield from (plots.convergence, plots.feature_weights)

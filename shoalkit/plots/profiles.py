@@ -62,13 +62,14 @@ def bottlenecks(result: Result, clusters: Sequence[int] | None = None) -> Plot:
         raise Absent("this run has no findings")
     about = result.summary["profile"]
     order = np.argsort(-worst, kind="stable")[:MOST_FEATURES]
-    order = order[worst[order] >= min(worst.max() / 50, about["threshold"])]
+    faint = min(worst.max() / 50, about["threshold"])
+    order = order[worst[order] > faint]
     return heat_map(
         result,
         shown,
         result["bottleneck"][order].tolist(),
         severity[order],
-        lambda i, j: f"{value:.3g}" if (value := severity[order[i], j]) > worst.max() / 1e3 else "",
+        lambda i, j: f"{value:.3g}" if (value := severity[order[i], j]) > faint else "",
         "mean severity" + " (%)" * (about["whole"] is not None),
         cmap="OrRd",
         vmin=0,

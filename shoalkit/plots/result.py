@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from shoalkit.errors import InputError
+from shoalkit.words import number
 
 
 class Absent(InputError):
@@ -37,6 +38,10 @@ class Result:
             self.item, self.cluster = "rank", "group"
         elif "shapes" in source:
             self.item = "service" if "curves" in source else "series"
+        elif "labels" in source and source["labels"].ndim > 1:
+            self.item = "cell"
+        # Whether centres and passes are what the user asked for, not a step in an analysis.
+        self.plain = self.item in ("row", "cell")
 
     def __contains__(self, name: str) -> bool:
         return name in self.data
@@ -76,6 +81,15 @@ class Result:
         """The centres, in standard deviations from the mean of all rows."""
         mean, spread = self.moments
         return (self["centers"] - mean) / np.where(spread > 0, spread, np.inf)
+
+    def rounded(self, value: float, feature: int) -> str:
+        """A feature's value, with the digits that matter beside that feature's spread."""
+        if not (spread := self.moments[1][feature]):
+            return number(float(value))
+        places = 2 - int(np.floor(np.log10(3 * spread)))
+        if not -9 <= places <= 6:
+            return f"{value:.4g}"
+        return f"{round(float(value), places):z,.{max(places, 0)}f}"
 
     def largest(self, most: int, chosen: Sequence[int] | None = None) -> np.ndarray:
         """The clusters to show, in order of number: those chosen, or else the largest."""

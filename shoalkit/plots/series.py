@@ -30,7 +30,7 @@ def prototypes(result: Result, clusters: Sequence[int] | None = None) -> Plot:
     """The mean shape of the given `clusters` or the 24 largest, and one standard deviation."""
     shapes, spread, palette = result["shapes"], result["spread"], colors(result.k)
     shown = result.largest(MOST_SHAPES, clusters)
-    times = result["time" if "time" in result else "feature"]
+    times = result.data["time" if "time" in result else "feature"].values
     times = times if times.dtype.kind in "Mf" else np.arange(len(times))
     columns = 2 if len(shown) == 4 else 3 if len(shown) <= 9 else 4
     height = 2.6 if len(shown) <= columns else 2 if len(shown) <= 9 else 1.45
@@ -44,7 +44,7 @@ def prototypes(result: Result, clusters: Sequence[int] | None = None) -> Plot:
         _time_axis(axes, times, 5)
     figure.supylabel("z-score", fontsize=9.5, color=MUTED)
     more = f" ({len(shown)} of {result.k:,} clusters shown)" * (len(shown) < result.k)
-    across = "step" if times.dtype.kind == "i" else "time"
+    across = "step" if times.dtype.kind == "i" else "time" + " (UTC)" * (result.item == "service")
     figure.supxlabel(across + more, fontsize=9.5, color=MUTED)
     return figure
 
@@ -58,7 +58,10 @@ def server_loads(result: Result) -> Plot:
     for axes, policy, load in zip(panels, result["policy"], loads, strict=True):
         if len(servers) <= MOST_SERVERS:
             axes.set_prop_cycle(color=colors(len(servers)).tolist())
-            keys, names = axes.plot(times, load.T, linewidth=1, **look), labels(servers, 20)
+            keys, names = (
+                axes.plot(times, load.T, linewidth=1, **look),
+                labels([f"server {s}" if str(s).isdigit() else s for s in servers], 20),
+            )
         else:
             band = {"color": BLUE, "alpha": 0.25, "lw": 0, "rasterized": look["rasterized"]}
             keys = [axes.fill_between(times, load.min(axis=0), load.max(axis=0), **band)]
@@ -68,6 +71,7 @@ def server_loads(result: Result) -> Plot:
         axes.set_title(f"{POLICIES.get(policy, policy)}: peak {load.max():.0%}")
         _time_axis(axes, times, 5)
     panels[0].set(ylabel="share of capacity", ylim=(0, 1.05 * max(loads.max(), 1)))
+    panels[len(panels) // 2].set_xlabel("time (UTC)")
     panels[0].yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(keys, names, loc="outside lower center", ncols=5)
     return figure
