@@ -45,3 +45,15 @@ def write_files(folder):
     severities = rng.normal(0, 0.2, (32, 3)) + np.repeat([[20, 2, 8], [3, 25, 8]], 16, axis=0)
     ranks = pd.DataFrame(severities, columns=["MPI_Wait", "solve", "write"])
     ranks.to_csv(folder / "ranks.csv", index_label="rank")
+
+    states = np.array(["new", "active", "closed"])[kind % 3]
+    incidents = {"incident_state": states, "team": rng.choice(["ops", "web", "db"], 3000)}
+    pd.DataFrame(incidents | {"hours": values[:, 0]}).to_csv(
+        folder / "incidents.csv.gz", index=False
+    )
+
+    for year in (2023, 2024):
+        sst = ("time", "lat", "lon"), rng.normal(15, 3, (12, 18, 36))
+        grid = {"lat": np.arange(-85, 90, 10), "lon": np.arange(0, 360, 10)}
+        grid["time"] = pd.date_range(f"{year}-01", periods=12, freq="MS")
+        xr.Dataset({"sst": sst}, grid).to_netcdf(folder / f"sst_{year}.nc")
