@@ -15,7 +15,7 @@ THINNEST = 1e-4  # of the mean variance, so that a column of few values cannot g
 NEIGHBOURS = 4
 DOUBT = 1.5  # standard errors by which a dip must show
 TAIL = 3.0  # one row is a group of its own from this many times its neighbour's radius
-DIP = 0.8  # the density between two groups, as a share of the thinner one's, at most
+DIP = 0.85  # the density between two groups, as a share of the thinner one's, at most
 
 
 class Likelihood:
@@ -75,12 +75,12 @@ def separate_groups(partition: Partition, fewest: int) -> np.ndarray:
     centers, mass = partition.centers, partition.totals[:, MASS]
     members, rank = _members(partition.labels, len(mass)), mass.argsort().argsort()
     joins = []
-    for a in np.flatnonzero(mass):
+    for a in np.flatnonzero(mass).tolist():
         near = np.argsort(cdist(centers[a, None], centers)[0])[: NEIGHBOURS + 1]
         ties = [(_tie(partition, members, a, b), a, b) for b in near if rank[b] > rank[a]]
         joins += [max(ties)] if ties else []
     group = np.arange(len(mass))
-    for tie, a, b in sorted(joins, reverse=True)[: max(np.count_nonzero(mass) - fewest, 0)]:
+    for tie, a, b in sorted(joins, reverse=True)[: max(int(np.count_nonzero(mass)) - fewest, 0)]:
         if tie >= DIP:
             group[group == group[a]] = group[b]
     return np.unique(group[partition.labels], return_inverse=True)[1]
