@@ -1,5 +1,7 @@
 """The command line: parse, call a workflow, print."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -8,6 +10,9 @@ from shoalkit.errors import ClusterError, InputError
 
 
 def main() -> None:
+    # Searching the imported libraries for garbage would take a quarter of a small job's time.
+    gc.set_threshold(10_000, 20, 50)
+    atexit.register(gc.freeze)
     from shoalkit.cli.commands import app
     from shoalkit.cli.summary import complain
 

@@ -46,6 +46,9 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         near = sorted(scores, key=lambda row: abs(row.get("k", best) - best))[:9]
         rows = [[number(value) for value in row.values()] for row in scores if row in near]
         yield from _table(list(scores[0]), rows)
+        peak = max(scores, key=lambda row: row.get("score") or float("-inf"))
+        if "objective" in peak and peak["k"] > best:
+            yield f"  The score peaks at {peak['k']}, but its clusters form only {best} groups."
     if "sizes" in summary:
         yield from _clusters(summary)
     yield from wrote(summary)
