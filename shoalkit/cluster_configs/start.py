@@ -117,6 +117,11 @@ def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
             security=True,
             silence_logs=logging.ERROR,
             scheduler_kwargs=options,
+            # Jupyter interrupts the kernel's whole process group, which would end the workers too.
+            preload=[
+                *dask.config.get("distributed.worker.preload"),
+                "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",
+            ],
             # Also for workers that are added or restarted later.
             config=dask.config.merge(dask.config.config),
         )
