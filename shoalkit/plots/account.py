@@ -88,11 +88,13 @@ def cautions(result: Result) -> Iterator[str]:
     if skipped := summary.get("n_skipped", attrs.get("n_skipped")):
         reason = "too few requests" if result.item == "service" else "missing values"
         yield f"Left out for {reason}, and labelled -1: {counted(skipped, result.item)}."
+    if result.encoded and "centers" in result:
+        yield "Centres are encoded: numbers and dates as z-scores, and categories as shares."
     if attrs.get("k_at_edge"):
         yield "The best k is at the edge of the range searched; a wider range may do better."
     if result.plain and "shifts" in result and result["shifts"][-1] > result.settings["tol"]:
         yield f"The centres were still moving when the fit stopped at pass {attrs['n_iter']:,}."
-    if empty := np.count_nonzero(result.sizes == 0):
+    if empty := int(np.count_nonzero(result.sizes == 0)):
         yield f"Empty: {counted(empty, result.cluster)}."
     if unreadable := summary.get("n_unreadable"):
         yield f"Unreadable: {counted(unreadable, 'line')}, first {summary['first_unreadable']}."

@@ -57,7 +57,8 @@ class Plot(Figure):
 
     def _repr_svg_(self) -> str:
         """Text stays text, so that the browser finds a font for any script."""
-        out, style = io.StringIO(), {"svg.fonttype": "none", "svg.hashsalt": "shoalkit"}
+        out = io.StringIO()
+        style: Any = {"svg.fonttype": "none", "svg.hashsalt": "shoalkit"}
         with mpl.rc_context(style), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -175,8 +176,8 @@ def heat_map(
     axes.xaxis.set_label_position("top")
     axes.set(xlabel=result.of_all(shown), frame_on=False)
     axes.invert_yaxis()
-    length = min(figure.get_figheight() - 0.6, 2.4)
-    place = {"shrink": length / (figure.get_figheight() - 0.6), "anchor": (0, 1), "pad": 0.015}
+    length = min(room := figure.get_figheight() - 0.6, 2.4)
+    place: Any = {"shrink": length / room, "anchor": (0, 1), "pad": 0.015}
     bar: Any = figure.colorbar(mesh, label=scale, aspect=8 * length, fraction=0.03, **place)
     bar.outline.set_visible(False)
     bar.ax.tick_params(labelsize=9, labelcolor=MUTED, length=0)

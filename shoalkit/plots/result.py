@@ -17,6 +17,7 @@ class Absent(InputError):
 
 class Result:
     def __init__(self, source: Any) -> None:
+        self.encoded = hasattr(source, "prepare_") or "encoding" in getattr(source, "attrs", {})
         if hasattr(source, "fit") and hasattr(source, "to_dataset"):
             labels, source = getattr(source, "labels_", None), source.to_dataset()
             if isinstance(labels, xr.DataArray):

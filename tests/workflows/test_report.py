@@ -64,6 +64,16 @@ def test_predictions(run, labels):
     assert "50 rows in 3 clusters" in page() and sections() == {"sizes"}
 
 
+def test_an_encoded_table_is_described_in_its_own_terms(run):
+    table = pd.DataFrame({"city": ["Oslo", "Rome"] * 20, "heat": [1.5, 30.5] * 20})
+    table.to_csv("t.csv", index=False)
+    run("kmeans t.csv --encode -k 2 -o r.zarr --report r.html")
+    assert "Oslo (100%, overall 50%)" in page() and "30.5 (overall 16)" in page()
+    assert (
+        "as z-scores" in page() and "as z-scores" in load("r.zarr")._repr_mimebundle_()["text/html"]
+    )
+
+
 def test_the_demo(run):
     run("demo --rows 2000 --effort 0.1 --report r.html")
     assert "2,000 rows in 8 clusters" in page()
