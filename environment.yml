@@ -31,5 +31,5 @@ dependencies:
   - scikit-learn>=1.6
   - scipy>=1.13
   - typer>=0.19
-  - xarray>=2025.3
-  - zarr>=3.1
+  - xarray>=2025.7.1
+  - zarr>=3.1.3

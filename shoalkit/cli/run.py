@@ -49,7 +49,7 @@ def run(
     except InputError as error:
         raise file.blame(error) from None
     if "current" in summary:
-        show(summary, "json" in options, _nothing_to_do)
+        show(summary, parsed.params.get("json", False), _nothing_to_do)
 
 
 def _nothing_to_do(summary: Summary) -> Iterator[str]:
