@@ -134,13 +134,22 @@ def balancing(cases, stored, fit, repeats):
 
 def scaling(stored, fit, repeats):
     header(f"{len(stored):,} x {D}, k={K}: seconds for a fit", "on", "one", "two", "speed-up")
-    for place in ("Dask workers", "threads"):
-        times = []
-        for count in (1, 2):
-            with open_cluster("local", threads=count) if place != "threads" else nullcontext():
-                fit(stored[:400_000], 2)
-                times.append(timed(partial(fit, stored, n_jobs=count), repeats, enough=np.inf)[0])
-        row(place, *times, times[0] / times[1])
+
+    def turns(*runs):
+        times = [[timed(run)[0] for run in runs] for _ in range(repeats)]
+        one, two = np.median(times, axis=0)
+        return one, two, one / two
+
+    def on(client, rows=stored, **settings):
+        with client.as_current():
+            fit(rows, **settings)
+
+    with open_cluster("local", threads=1) as one, open_cluster("local", threads=2) as two:
+        for client in (one, two):
+            on(client, stored[:400_000], passes=2)
+        row("Dask workers", *turns(partial(on, one), partial(on, two)))
+    fit(stored[:400_000], 2)
+    row("threads", *turns(partial(fit, stored, n_jobs=1), partial(fit, stored, n_jobs=2)))
 
 
 def uneven_tasks():
