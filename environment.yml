@@ -16,7 +16,7 @@ dependencies:
   - dask-jobqueue>=0.9
   - distributed>=2025.4
   - filelock>=3.25
-  - fsspec>=2025.10
+  - fsspec>=2026.1
   - jinja2>=3.1
   - matplotlib-base>=3.9
   - netcdf4>=1.7
