@@ -95,7 +95,7 @@ class Cutter:
         if len(parts) == 1 and held and np.may_share_memory(parts[0], piece):
             return parts[0], 0
         # A view would keep the rest of its piece alive.
-        whole = len(parts) == 1 and len(piece) == stop - start
+        whole = len(parts) == 1 and offsets[i + 1] - offsets[i] == stop - start
         rows = parts[0] if whole else frozen(np.concatenate(parts), self.pieces.dtype)
         return rows, rows.nbytes
 

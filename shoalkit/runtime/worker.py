@@ -8,8 +8,10 @@ import pickle
 import threading
 import time
 import traceback
-from dataclasses import replace
+import uuid
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import getitem
 from statistics import fmean, median
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -17,6 +19,7 @@ from weakref import WeakValueDictionary
 import cloudpickle
 import numpy as np
 import psutil
+from dask.task_spec import Task, TaskRef
 from distributed import get_client, get_worker, secede
 
 from shoalkit.runtime.balance import Progress
@@ -148,11 +151,23 @@ class _Key(NamedTuple):
         return partial(_fetch, self.key, worker, get_client())
 
 
-def _fetch(key: Any, worker: Any, client: Any) -> np.ndarray:
+@dataclass
+class _Elsewhere:
+    """A piece on another worker, or lost and being computed again. Only the rows wanted travel."""
+
+    key: Any
+    client: Any
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        name = f"cut-rows-{uuid.uuid4().hex}"
+        return self.client.get({name: Task(name, getitem, TaskRef(self.key), rows)}, name)
+
+
+def _fetch(key: Any, worker: Any, client: Any) -> Any:
     try:
         return worker.data[key]
-    except KeyError:  # elsewhere, or lost and being computed again
-        return client.get({}, key)
+    except KeyError:
+        return _Elsewhere(key, client)
 
 
 def _held(worker: Any, fetch: dict[int, Any], i: int) -> bool:
