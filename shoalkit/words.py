@@ -1,7 +1,7 @@
 """Names and numbers as people read them, in a terminal or on a page."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 TITLES = {
@@ -33,6 +33,22 @@ def unknown_key(key: Any, known: Collection[str], owner: str) -> str:
     close = difflib.get_close_matches(str(key), known, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
     return f"unknown key {key!r} for {owner}; {hint}"
+
+
+def first_few(names: Sequence[Any], most: int, show: Callable[[str], str]) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(show(str(name)) for name in names[:most]) + more
+
+
+def replay_figures(replay: dict[str, float]) -> list[str]:
+    """A placement's peak load, completion, utilisation, mean response and share in time."""
+    return [
+        f"{replay['peak_load']:.0%}",
+        f"{replay['completion_time']:,.0f} s",
+        f"{replay['utilization']:.1%}",
+        f"{replay['mean_response']:,.2f} s",
+        f"{replay['within_deadline']:.1%}",
+    ]
 
 
 def counted(count: int, noun: str) -> str:

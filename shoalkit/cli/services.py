@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from shoalkit.cli.summary import MOST_ROWS, Summary, _table, show, wrote
+from shoalkit.words import replay_figures
 
 
 def show_services(summary: Summary, as_json: bool) -> Summary:
@@ -33,14 +34,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Replay on {summary['n_servers']:,} servers, deadline {summary['deadline']:.4g} s"
         header = ["policy", "peak load", "completion", "utilisation", "mean response", "in time"]
         rows = [
-            [
-                name.replace("_", "-"),
-                f"{row['peak_load']:.0%}",
-                f"{row['completion_time']:,.0f} s",
-                f"{row['utilization']:.1%}",
-                f"{row['mean_response']:,.2f} s",
-                f"{row['within_deadline']:.1%}",
-            ]
+            [name.replace("_", "-"), *replay_figures(row)]
             for name, row in summary["replay"].items()
         ]
         yield from _table(header, rows)

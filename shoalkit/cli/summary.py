@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from shoalkit.words import number, printable, title
+from shoalkit.words import first_few, number, printable, title
 
 MOST_ROWS = 40
 MOST_NAMES = 40
@@ -113,8 +113,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
-    return ", ".join(name[:60] for name in names[:MOST_NAMES]) + more
+    return first_few(names, MOST_NAMES, lambda name: name[:60])
 
 
 def _scores(scores: dict[str, Any]) -> str:

@@ -21,6 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from shoalkit.errors import InputError
+from shoalkit.words import first_few
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Scratch = Callable[[], Path]  # gives a folder for temporary files, which it makes on first use
@@ -93,8 +94,7 @@ def _unreadable() -> tuple[Any, ...]:
 
 def listed(names: Sequence[Any], most: int = 8) -> str:
     """Names for a message, quoted so that control characters cannot act on a terminal."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(str(name)[:60]) for name in names[:most]) + more
+    return first_few(names, most, lambda name: repr(name[:60]))
 
 
 def as_names(paths: Paths) -> list[str]:

@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from shoalkit.plots.canvas import colors, shortened
 from shoalkit.plots.result import Result
 from shoalkit.plots.series import POLICIES
-from shoalkit.words import counted, number, title
+from shoalkit.words import counted, first_few, number, replay_figures, title
 
 METHODS = {"KMeans": "k-means", "FuzzyCMeans": "Fuzzy c-means", "SeriesClusterer": "Time series"}
 TRAITS = 3
@@ -227,15 +227,7 @@ def policy_rows(result: Result) -> list[list[str]]:
         return []
     in_time = f"Within {result.summary['deadline']:.3g} s"
     return [["Policy", "Peak load", "Completion", "Utilisation", "Mean response", in_time]] + [
-        [
-            POLICIES.get(name, name),
-            f"{row['peak_load']:.0%}",
-            f"{row['completion_time']:,.0f} s",
-            f"{row['utilization']:.1%}",
-            f"{row['mean_response']:,.2f} s",
-            f"{row['within_deadline']:.1%}",
-        ]
-        for name, row in replay.items()
+        [POLICIES.get(name, name), *replay_figures(row)] for name, row in replay.items()
     ]
 
 
@@ -248,5 +240,4 @@ def _text(value: Any) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMES:,} more" * (len(names) > MOST_NAMES)
-    return ", ".join(shortened(str(name), 120) for name in names[:MOST_NAMES]) + more
+    return first_few(names, MOST_NAMES, lambda name: shortened(name, 120))
