@@ -34,9 +34,11 @@ class Partition:
     def hartigan(self, sweeps: int) -> None:
         """Leave Lloyd's fixed point by moving single rows, which matters most in small clusters."""
         state, rows, weights = self._state, self.sample.rows, self.sample.weights
-        for _ in range(sweeps):
+        for sweep in range(sweeps):
             centers = state.centers.copy()
             if not transfer(rows, weights, centers, state.labels, state.slack, state.sums):
+                if not sweep:
+                    return
                 break
             state.update(rows, weights, centers, steps=3)
         self._measure()

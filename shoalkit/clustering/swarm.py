@@ -83,7 +83,7 @@ def _start(
 def _advance(settings: Swarm, scatter: float, generation: Generation, swarm: Population) -> None:
     size = len(swarm.costs)
     turns = [_Turn(i, False, swarm.failures[i] >= settings.limit) for i in range(size)]
-    if "onlooker" in settings.moves:
+    if "onlooker" in settings.moves and swarm.agreement() < 1:  # or there is nothing to choose
         criterion = np.maximum(scatter - swarm.costs, 0) / swarm.costs
         odds = criterion - settings.pressure * criterion.min() + 1e-12 * (1 + criterion.max())
         chosen = generation.stream().choice(size, size // 2, p=odds / odds.sum())
