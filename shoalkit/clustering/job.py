@@ -19,6 +19,7 @@ from shoalkit.runtime.base import Runtime
 
 # The sample that is searched: fewer rows if they are wide, and more for many clusters.
 SEARCH_ROWS, SEARCH_VALUES, SEARCH_ROWS_PER_CLUSTER = 16_000, 2**19, 100
+OPEN_ROWS = 32_000  # when k is open: it takes more rows to show a dip than to place a centre
 # Inputs within both of these are searched whole.
 WHOLE_VALUES, WHOLE_ROWS_PER_CLUSTER = 300_000, 10_000
 REFINE_SHARE, REFINE_VALUES = 1 / 24, 2**24  # the most that the larger sample holds
@@ -54,10 +55,12 @@ class Job:
         """The columns' mean variance in the frame, to which `tol` is relative."""
         return float(np.mean(self.survey.variance * self.frame.scale**2))
 
-    def samples(self, k: int) -> Samples:
-        """Samples that can stand for the data in a fit of up to `k` clusters."""
+    def samples(self, k: int | None) -> Samples:
+        """Samples that can stand for the data in a fit of up to `k` clusters, or of any number."""
         n, d = self.survey.n_usable, self.runtime.n_columns
-        least = SEARCH_ROWS_PER_CLUSTER * max(k, 20)
+        least = SEARCH_ROWS_PER_CLUSTER * max(k or 0, 20)
+        if k is None:
+            k, least = 1, max(least, min(OPEN_ROWS, SEARCH_VALUES // d))
         small = max(min(SEARCH_ROWS, SEARCH_VALUES // d), least)
         large = int(min(n * REFINE_SHARE, max(REFINE_VALUES // d, 4 * small)))
         with stage("Sampling"):

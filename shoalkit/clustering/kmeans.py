@@ -117,7 +117,7 @@ class KMeans(CenterClusterer):
 
     def _seeded(self, job: Job) -> np.ndarray:
         k, most = self._k_bounds()
-        samples, choice = job.samples(most or k), None
+        samples, choice = job.samples(most), None
         sample = samples.small
         if self.n_clusters == "auto":
             choice = choose_k(job, sample, k, most)
