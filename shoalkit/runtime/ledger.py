@@ -104,6 +104,7 @@ class Lookout(Generic[W]):
         self._reports: dict[W, tuple[Progress, float]] = {}
         self._ask_at, self._plan_at, self._planned = math.inf, math.inf, 0.0
         self._free_at = 0.0  # when the driver will have sent all that it has decided
+        self._quiet_until = 0.0  # the pause after a round of questions, which outlasts a rest
 
     @property
     def wake_at(self) -> float:
@@ -121,9 +122,9 @@ class Lookout(Generic[W]):
         asking = busy * CALL
         if due:
             self._free_at = max(self._free_at, now) + asking
-            self._ask_at = now + max(moving, 4 * asking, now / 20)
+            self._ask_at = self._quiet_until = now + max(moving, 4 * asking, now / 20)
         elif self._ask_at == math.inf:
-            self._ask_at = now + max(moving, 2 * asking - now / 8)
+            self._ask_at = max(now + max(moving, 2 * asking - now / 8), self._quiet_until)
         return due
 
     def hear(self, worker: W, progress: Progress | None, now: float) -> None:

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from shoalkit.runtime.balance import HISTORY, Busy, passes_left, rebalance, split, steals
+from shoalkit.runtime.balance import CALL, HISTORY, Busy, passes_left, rebalance, split, steals
+from shoalkit.runtime.ledger import Ledger, Lookout
 
 
 def steady(*paces):
@@ -58,6 +59,15 @@ def test_passes_left():
     assert passes_left([1.0] * 5, 0, 20) == 15
     assert passes_left([1e-2] * 5, 1e-4, 300) == pytest.approx(45)
     assert passes_left([1e-5], 1e-4, 300) == 0
+
+
+def test_questions_take_at_most_a_quarter_of_the_drivers_time():
+    lookout, workers, rounds = Lookout(Ledger(0.004, None)), 1000, 0
+    for now in np.arange(10, 20, 0.01):
+        if lookout.should_ask(now, workers):
+            rounds += 1
+            lookout.rest()  # the idle worker got blocks, and at once another is idle
+    assert 0 < rounds * workers * CALL <= 10 / 4
 
 
 def test_a_simulated_cluster_comes_close_to_the_ideal():
