@@ -17,6 +17,7 @@ import xarray as xr
 
 from shoalkit import KMeans, open_cluster
 from shoalkit.cluster_configs import guard
+from shoalkit.clustering.checkpoint import Checkpoint
 from shoalkit.runtime.cluster import DaskRuntime
 from shoalkit.workflows.demo import mixture
 
@@ -142,6 +143,18 @@ def test_the_driver_is_killed_and_run_again(slurm, store, expected, kill):
         shutil.rmtree("out.zarr")
     # One moment from each of KILLS equal stretches of the run.
     command.run(Command.seconds * (kill + np.random.default_rng(kill).random()) / KILLS)
+    command.run()
+    result = xr.open_zarr("out.zarr")
+    assert_same(result["centers"], result["labels"], expected)
+    assert not slurm.queue()
+
+
+def test_the_driver_is_killed_with_a_checkpoint_half_made(slurm, store, expected, until, tmp_path):
+    command = Command(store, slurm.site(jobs=2))
+    with subprocess.Popen(command.words) as process:
+        [path] = until(lambda: [p for p in tmp_path.rglob("checkpoint*") if p.suffix != ".draft"])
+        process.kill()
+    assert Checkpoint(path).get("search")
     command.run()
     result = xr.open_zarr("out.zarr")
     assert_same(result["centers"], result["labels"], expected)
