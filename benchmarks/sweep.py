@@ -26,6 +26,7 @@ SHAPES = {
     "100,000 x 20": lambda: (mixture(100_000, 20, seed=1), 12),
     "100,000 x 1": lambda: (mixture(100_000, 1, np.float64, seed=1), 5),
     "30,000 x 1,000": lambda: (mixture(30_000, 1000, seed=1), 10),
+    "20,000 x 1,000, k=256": lambda: (mixture(20_000, 1000, seed=1), 256),
     "100,000 x 8, k=2,000": lambda: (mixture(100_000, 8, seed=1), 2000),
     "1,000,000 x 20, Fortran": lambda: (np.asfortranarray(mixture(1_000_000, 20, seed=1)), 12),
     "1,000,000 x 3, uint8": lambda: ((mixture(1_000_000, 3, seed=1) * 20 + 99).astype("u1"), 16),
@@ -42,7 +43,7 @@ def compare(name, step, ours, theirs):
     seconds = []
     for call in (ours, theirs):
         time.sleep(0.2)  # the other library's threads spin for a while
-        seconds.append(timed(call, repeats=5, enough=1)[0])
+        seconds.append(timed(call, repeats=50, enough=1)[0])
     row(name, step, *seconds, seconds[1] / seconds[0])
 
 

@@ -91,24 +91,31 @@ def tally(
 def distances(rows: ndarray, frame: ndarray, centers: ndarray, factor: float, out: ndarray) -> None:
     """Write every row's distance to every centre, times `factor`, to `out`."""
     (n, d), (k, width) = rows.shape, centers.shape
-    columns = np.zeros((d, (k + SPAN - 1) // SPAN * SPAN))
-    line, point = np.empty(SPAN), np.empty(width)
+    columns = np.zeros(((k + SPAN - 1) // SPAN, d, SPAN))
+    line, points = np.empty(SPAN), np.zeros((STRETCH, width))
     for j in range(k):
         for f in range(d):
-            columns[f, j] = (centers[j, f] - frame[0, f]) * frame[1, f]
-    for i in range(n):
-        for f in range(0, d, WIDE):
-            values = cast(load_first(rows, i * d + f, d - f, WIDE), np.float64)
-            store(point, f, (values - load(frame, f, WIDE)) * load(frame, width + f, WIDE))
+            columns[j // SPAN, f, j % SPAN] = (centers[j, f] - frame[0, f]) * frame[1, f]
+    for start in range(0, n, STRETCH):
+        count = min(STRETCH, n - start)
+        for i in range(count):
+            for f in range(0, d, WIDE):
+                values = cast(load_first(rows, (start + i) * d + f, d - f, WIDE), np.float64)
+                values = (values - load(frame, f, WIDE)) * load(frame, width + f, WIDE)
+                store(points, i * width + f, values)
         for j in range(0, k, SPAN):
-            squares = splat(0.0, SPAN)
-            for f in range(d):
-                gap = load(columns, f * columns.shape[1] + j, SPAN) - point[f]
-                squares = fma(gap, gap, squares)
-            found = sqrt(squares) * factor
-            if j + SPAN <= k:
-                store(out, i * k + j, cast(found, out.dtype))
-            else:
-                store(line, 0, found)
-                for lane in range(k - j):
-                    out[i, j + lane] = line[lane]
+            for first in range(0, count, 4):
+                a = b = c = e = splat(0.0, SPAN)
+                for f in range(d):
+                    x = load(columns, j * d + f * SPAN, SPAN)
+                    p, q = x - points[first, f], x - points[first + 1, f]
+                    r, s = x - points[first + 2, f], x - points[first + 3, f]
+                    a, b, c, e = fma(p, p, a), fma(q, q, b), fma(r, r, c), fma(s, s, e)
+                for step, squares in ((0, a), (1, b), (2, c), (3, e)):
+                    i, found = start + first + step, sqrt(squares) * factor
+                    if i < n and j + SPAN <= k:
+                        store(out, i * k + j, cast(found, out.dtype))
+                    elif i < n:
+                        store(line, 0, found)
+                        for lane in range(k - j):
+                            out[i, j + lane] = line[lane]

@@ -101,13 +101,16 @@ def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) ->
         return emit(builder, args[0], _spread(context, builder, args[1], right, left))
 
 
-def _add(builder: Any, a: Any, b: Any) -> Any:
-    return builder.add(a, b) if isinstance(a.type.element, ir.IntType) else builder.fadd(a, b)
+def _either(whole: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return (whole if isinstance(a.type.element, ir.IntType) else real)(builder, a, b)
+
+    return emit
 
 
-_define(operator.add, _add)
+_define(operator.add, _either(ir.IRBuilder.add, ir.IRBuilder.fadd))
 _define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.mul, _either(ir.IRBuilder.mul, ir.IRBuilder.fmul))
 _define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
 _define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)

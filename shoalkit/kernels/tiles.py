@@ -15,6 +15,7 @@ from shoalkit.kernels.simd import (
     cast,
     load,
     load_first,
+    lookup,
     prefetch,
     splat,
     store,
@@ -23,6 +24,7 @@ from shoalkit.kernels.simd import (
 )
 
 PAD = 16  # a multiple of every vector length used along a row
+NARROW = 3  # up to this many columns, picking out values beats transposing mostly empty squares
 
 
 def padded(values: ndarray) -> ndarray:
@@ -41,6 +43,12 @@ def fill_tile(
     `frame` has the rows' type here, and `picks` must hold a further tile, which is prefetched.
     """
     d, width = rows.shape[1], frame.shape[1]
+    if d <= NARROW and rows.size < 2**31:  # as `picks` may be int32
+        for f in range(d):
+            for group in range(0, TILE, LANES):
+                column = lookup(rows, load(picks, first + group, LANES) * d + f)
+                store(tile, f * TILE + group, cast((column - frame[0, f]) * frame[1, f], tile))
+        return
     for group in range(0, TILE, LANES):
         for step in range(0, d, LANES):
             # The last step overlaps the one before: even masked lanes wait for their memory.

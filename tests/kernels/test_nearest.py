@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from shoalkit.clustering.assignment import Assignment, assign
+from shoalkit.clustering.assignment import Assignment, all_distances, assign
 from shoalkit.clustering.frame import Frame
 from shoalkit.kernels import sums
 from shoalkit.kernels.tiles import padded
@@ -27,7 +27,7 @@ def frame_of(rows):
 @pytest.mark.parametrize("seed", range(25))
 def test_labels_and_sums_follow_moving_centres(seed, dtype):
     rng = np.random.default_rng(seed)
-    n, d, k = rng.integers(1, 9000), rng.choice([1, 2, 7, 16, 17, 33, 130]), rng.integers(1, 40)
+    n, d, k = rng.integers(1, 9000), rng.choice([1, 2, 3, 7, 16, 17, 33, 130]), rng.integers(1, 40)
     size = 10.0 ** rng.integers(-8, 9)
     rows = frozen((rng.standard_normal((n, d)) + rng.choice([0, 1000])) * size, dtype)
     weights = frozen(rng.integers(0, 4, n) / 3, np.float64)
@@ -40,6 +40,16 @@ def test_labels_and_sums_follow_moving_centres(seed, dtype):
         np.testing.assert_array_equal(state.labels, labels)
     expected = [math.fsum((rows[:, 0] * weights)[labels == j]) for j in range(k)]
     np.testing.assert_array_equal(state.sums.sum(axis=0)[:, 0], expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("seed", range(10))
+def test_all_distances(seed, dtype):
+    rng = np.random.default_rng(seed)
+    n, d, k = rng.integers(1, [300, 70, 70])
+    rows, centers = frozen(rng.normal(100, 1, (n, d)), dtype), rng.normal(100, 1, (k, d))
+    found = all_distances(frame_of(centers), centers, rows)
+    np.testing.assert_allclose(found, cdist(rows, centers), rtol=50 * np.finfo(dtype).eps)
 
 
 def test_settled_rows_are_not_read():
