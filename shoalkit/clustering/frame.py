@@ -28,7 +28,7 @@ class Frame:
         sizes = np.sort(np.abs((points - shift) * scale).max(axis=1))
         sizes = sizes[sizes > 0]
         power = np.frexp(sizes[(len(sizes) - 1) // 2])[1] if len(sizes) else 0
-        unit = 2.0 ** -int(np.clip(power, -500, 500))
+        unit = 2.0 ** -min(max(int(power), -500), 500)
         return cls(padded(np.array([shift, scale * unit])), len(shift), unit)
 
     @classmethod

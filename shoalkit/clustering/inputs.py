@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from shoalkit.errors import InputError
-from shoalkit.runtime.blocks import Block, frozen, working_type
+from shoalkit.runtime.blocks import NO_WEIGHTS, Block, block_edges, frozen, working_type
 from shoalkit.runtime.pieces import with_known_lengths
 from shoalkit.runtime.start import block_budget, current_client, start_runtime
 
@@ -85,7 +85,7 @@ class Data:
         if self.lazy:
             from shoalkit.clustering import slabs
 
-            client, budget = current_client(), block_budget(memory_limit)
+            client, budget = current_client(), block_budget(memory_limit, array)
             array = self.array = with_known_lengths(array, client, budget)
             fits = array.size * working_type(array.dtype).itemsize <= budget
             if not slabs.entangled(array, 1):
@@ -110,7 +110,7 @@ class Data:
         shape = self.array.shape[:-1]
         values = _bare(values.data if _is(values, "xarray", "DataArray") else values)
         if _is(values, "dask.array", "Array"):
-            values = with_known_lengths(values, current_client(), block_budget(None))
+            values = with_known_lengths(values, current_client(), block_budget(None, values))
             values = values if self.lazy else values.compute()
         else:
             values = np.asarray(values)
@@ -144,9 +144,12 @@ class Data:
             return self.in_kind(array.map_blocks(apply, meta=meta, token="assign", **axis))
         rows = self.rows()
         out = np.empty((len(rows), *apply.tail), dtype)
-        # Nothing is kept: each block is seen once.
-        with start_runtime(rows, None, n_jobs, memory_limit=1) as runtime:
-            warn_skipped(runtime.reduce("assign", partial(apply.into, out), int.__add__), len(out))
+        if len(block_edges(*rows.shape)) == 2:  # a runtime would cost more than the work
+            gaps = apply.into(out, Block(0, 0, frozen(rows, working_type(rows.dtype)), NO_WEIGHTS))
+        else:  # nothing is kept, as each block is seen once
+            with start_runtime(rows, None, n_jobs, memory_limit=1) as runtime:
+                gaps = runtime.reduce("assign", partial(apply.into, out), int.__add__)
+        warn_skipped(gaps, len(out))
         return self.in_kind(out.reshape(*self.array.shape[:-1], *apply.tail))
 
     def in_kind(self, values: Any) -> Any:

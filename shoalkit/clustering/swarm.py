@@ -54,7 +54,9 @@ def swarm_search(
         return Population.best_of([found for pair in pairs for found in pair], size)
 
     def settled(population: Population) -> bool:
-        idle = population.idle_generations()
+        idle, turns = population.idle_generations(), (len(population.history) - 1) * size
+        if population.agreement() == 1 and turns >= k * effort:  # few centres, few options
+            return True
         agreed = population.agreement() >= 0.75
         return (
             k == 1 or population.history[-1] == 0 or idle >= (patience if agreed else 4 * patience)

@@ -13,9 +13,14 @@ from shoalkit.waiting import current_client, guard
 
 # The share of a memory limit that blocks may fill. The rest is for reading, samples and labels.
 BLOCK_SHARE = 0.6
+ALWAYS_FITS = 2**27  # bytes; less than the libraries take
 
 
-def block_budget(memory_limit: int | str | None) -> int:
+def block_budget(memory_limit: int | str | None, array: Any) -> int:
+    """The bytes that may be kept of an array, and of what is worked out for its rows."""
+    # Asking for the job's limit loads all of dask.distributed, which outlasts a small fit.
+    if memory_limit is None and array.size <= ALWAYS_FITS // 32:
+        return ALWAYS_FITS
     return int(memory_bytes(memory_limit) * BLOCK_SHARE)
 
 
@@ -24,7 +29,7 @@ def start_runtime(
 ) -> Runtime:
     """A runtime for a 2-D NumPy or Dask array with known lengths, and its float64 weights."""
     client = None if isinstance(rows, np.ndarray) else current_client()
-    budget, edges = block_budget(memory_limit), block_edges(*rows.shape)
+    budget, edges = block_budget(memory_limit, rows), block_edges(*rows.shape)
     if client and isinstance(weights, np.ndarray):
         import dask.array
 

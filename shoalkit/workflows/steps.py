@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
+import dask.threaded
 import xarray as xr
 
 from shoalkit.errors import InputError
@@ -40,9 +41,14 @@ def computing(where: ClusterOptions) -> Iterator[dict[str, Any]]:
         if client is not None:
             yield {}
             return
-        memory_bytes(where.memory)
+        if where.memory is not None:
+            memory_bytes(where.memory)  # a bad size is refused now
         # Leaving a pool of our own waits for its writers, so none outlives a failed job.
-        with ThreadPoolExecutor(thread_count(where.threads)) as pool, dask.config.set(pool=pool):
+        # Given its scheduler, Dask need not load dask.distributed to look for a client.
+        with (
+            ThreadPoolExecutor(thread_count(where.threads)) as pool,
+            dask.config.set(pool=pool, scheduler=dask.threaded.get),
+        ):
             yield {"n_jobs": where.threads, "memory_limit": where.memory}
 
 
