@@ -22,6 +22,7 @@ class Ledger(Generic[W]):
         self.blocks: dict[W, list[int]] = {}
         self.changed: set[W] = set()  # those who have yet to hear of a change to their blocks
         self.passes = 0
+        self._shared_at = -math.inf  # the pass before which blocks last moved
         self._threads: dict[W, int] = {}
         self._history = np.empty((0, HISTORY))  # a row for each of `blocks`
 
@@ -30,6 +31,7 @@ class Ledger(Generic[W]):
         each = np.median(self.paces() * list(self._threads.values())) if self.blocks else 1.0
         self._history = np.vstack([self._history, np.full(HISTORY, each / threads)])
         self.blocks[worker], self._threads[worker] = [], threads
+        self._shared_at = -math.inf
 
     def leave(self, worker: W) -> list[int]:
         self._history = np.delete(self._history, list(self.blocks).index(worker), axis=0)
@@ -71,8 +73,12 @@ class Ledger(Generic[W]):
         if not self.passes or len(self.blocks) < 2:
             return
         passes = max(self.passes, balance.USUAL_PASSES) if passes is None else passes
+        # Where speeds wander, a new sharing will hold only about as long as the last one did.
+        passes = min(passes, max(self.passes - self._shared_at, balance.USUAL_PASSES))
         workers, counts = list(self.blocks), self._counts()
         change = balance.rebalance(counts, self._history, passes, self.overhead, self.cost) - counts
+        if change.any():
+            self._shared_at = self.passes
         takers = np.flatnonzero(change > 0).tolist()
         for giver in np.flatnonzero(change < 0).tolist():
             while change[giver]:

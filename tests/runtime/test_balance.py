@@ -61,6 +61,17 @@ def test_passes_left():
     assert passes_left([1e-5], 1e-4, 300) == 0
 
 
+def test_blocks_do_not_chase_speeds_that_wander():
+    ledger, moved = Ledger(0.004, cost=0.07), 0
+    for worker in "ab":
+        ledger.join(worker, 1)
+    ledger.place(range(84))
+    for number in range(300):
+        moved += sum(len(blocks) for *_, blocks in ledger.rebalance(300 - number))
+        ledger.measure({"a": 0.0015 * (1.25 if number // 20 % 2 else 0.8), "b": 0.0015}, {})
+    assert moved <= 20
+
+
 def test_questions_take_at_most_a_quarter_of_the_drivers_time():
     lookout, workers, rounds = Lookout(Ledger(0.004, None)), 1000, 0
     for now in np.arange(10, 20, 0.01):
