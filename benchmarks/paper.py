@@ -68,7 +68,8 @@ def contributions(seeds):
         for gone in ("match", "relocate", "plus_plus")
     }
     variants |= {"no Lloyd steps": Swarm(lloyd_steps=0), "published": Swarm.published()}
-    header("Mean objective against the default, effort=5", "swarm", *HARD_CASES)
+    cases = [f"{data}, k={k}" for data, k in HARD_CASES]
+    header("Mean objective against the default, effort=5", "swarm", *cases)
     base = None
     for name, init in variants.items():
         costs = np.mean(
