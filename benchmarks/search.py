@@ -83,12 +83,14 @@ def truth(seeds):
 def workers(_):
     from shoalkit import open_cluster
 
-    header("A long search: d15112, k=100, effort=40", "workers", "seconds", "objective")
-    for count in (1, 2):
-        with open_cluster("local", threads=count):
-            model = KMeans(100, effort=40, random_state=0, n_jobs=1)
-            seconds, _ = timed(lambda m=model: m.fit(load("d15112")), repeats=2, enough=60)
-            row(count, seconds, f"{model.inertia_:.9e}")
+    header("Long searches at effort=40", "data", "k", "one (s)", "two (s)", "ratio", "identical")
+    for name, k in (("d15112", 100), ("pla85900", 400)):
+        model, X, runs = KMeans(k, effort=40, random_state=0, n_jobs=1), load(name), []
+        for count in (1, 2):
+            with open_cluster("local", threads=count):
+                runs.append(timed(lambda m=model, X=X: m.fit(X).inertia_, repeats=2, enough=15))
+        (one, cost), (two, same) = runs
+        row(name, k, one, two, one / two, cost == same)
 
 
 def main():

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import sklearn.cluster
 
-from benchmarks.common import header, mixture, row, timed
+from benchmarks.common import header, mixture, objective, row, timed
 from shoalkit import KMeans, open_cluster
 
 SMALL_ROWS = 10_000  # up to here a user would ask scikit-learn for ten starts
@@ -39,12 +39,17 @@ pandas.Series(labels).to_csv(sys.argv[2])
 """
 
 
-def compare(name, step, ours, theirs):
+def compare(name, step, ours, theirs, remark=str):
     seconds = []
     for call in (ours, theirs):
         time.sleep(0.2)  # the other library's threads spin for a while
         seconds.append(timed(call, repeats=50, enough=1)[0])
-    row(name, step, *seconds, seconds[1] / seconds[0])
+    row(name, step, *seconds, seconds[1] / seconds[0], remark())
+
+
+def excess(X, *models):
+    ours, theirs = (objective(X, model.cluster_centers_) for model in models)
+    return f"{ours / theirs - 1:+.2%}"
 
 
 def python():
@@ -55,7 +60,7 @@ def python():
         theirs = sklearn.cluster.KMeans(k, n_init=10 if len(X) <= SMALL_ROWS else 1, random_state=0)
         for step in ("fit", "predict", "transform"):
             calls = [partial(getattr(model, step), X) for model in (ours, theirs)]
-            compare(name, step, *calls)
+            compare(name, step, *calls, partial(excess, X, ours, theirs) if step == "fit" else str)
 
 
 def dask():
@@ -92,20 +97,15 @@ def commands():
             compare(f"CSV, {n:,} x 20", "command", lambda: run(*job), lambda s=script: run(*s))
         cold, warm = (timed(lambda: run(*job, NUMBA_CACHE_DIR=folder))[0] for _ in range(2))
         limit = 10 * timed(lambda: run("-c", "import sklearn.cluster"), 3, 5)[0]
-        row(
-            "first run, against ten imports of sklearn.cluster",
-            "compiling",
-            cold - warm,
-            limit,
-            limit / (cold - warm),
-        )
+        name = "first run, against ten imports of sklearn.cluster"
+        row(name, "compiling", cold - warm, limit, limit / (cold - warm), "")
 
 
 def main():
     parts = {part.__name__: part for part in (python, dask, commands)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    header(__doc__, "input", "step", "ours (s)", "peer (s)", "peer / ours")
+    header(__doc__, "input", "step", "ours (s)", "peer (s)", "peer / ours", "objective")
     for name in parser.parse_args().parts:
         parts[name]()
 

@@ -36,7 +36,8 @@ class Partition:
         state, rows, weights = self._state, self.sample.rows, self.sample.weights
         for sweep in range(sweeps):
             centers = state.centers.copy()
-            if not transfer(rows, weights, centers, state.labels, state.slack, state.sums):
+            kept = state.labels, state.slack, state.sums
+            if not transfer(rows, weights, state.frame.array, centers, *kept):
                 if not sweep:
                     return
                 break

@@ -20,6 +20,7 @@ from shoalkit.runtime.tasks import Tasks
 
 NEAR_COPY = 1e-9  # relative entropy below which two members are one
 SIZE, TURNS = 3, 6  # members, and their turns in all, at an effort of 1
+LEAST_EFFORT = 0.1  # below this, one generation would be several times the work allowed
 
 Found = tuple[np.ndarray, float]
 
@@ -44,7 +45,7 @@ def swarm_search(
     size = settings.size or max(2, round(SIZE * effort**0.4))
     generations = settings.generations
     if generations is None:
-        generations = ceil(TURNS * effort / size)
+        generations = ceil(TURNS * effort / size) if effort >= LEAST_EFFORT else 0
     scatter = Partition(tasks.shared, tasks.shared.mean[None]).cost
     patience = max(1, ceil(sqrt(generations) - 1)) if settings.lloyd_steps else generations
 

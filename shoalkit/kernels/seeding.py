@@ -16,24 +16,39 @@ def add_centers(
     `tiles` is (tiles, d, TILE); `weights` and `nearest` (the squared distance to the centres so
     far, updated in place) are padded to match. `draws` holds uniform numbers, a line a centre.
     """
-    running = np.empty(len(tiles), np.float64)
+    (count, d, _), trials = tiles.shape, draws.shape[1]
+    pairs = trials + trials % 2
+    running, left = np.empty(count, np.float64), np.empty(pairs, np.float64)
+    rows, points = np.empty(pairs, np.int64), np.empty((pairs, d), np.float32)
+    closer = np.empty((pairs, count * TILE), np.float32)  # `nearest`, were each trial chosen
     for c in range(len(chosen)):
         cost = 0.0
-        for t in range(len(tiles)):
+        for t in range(count):
             cost += total(load(nearest, t * TILE, TILE) * load(weights, t * TILE, TILE))
             running[t] = cost
-        lowest = np.inf
-        for trial in range(draws.shape[1]):
-            row = _draw(running, weights, nearest, draws[c, trial] * cost)
-            left = 0.0
-            for t in range(len(tiles)):
-                closer = minimum(_distances(tiles, t, row), load(nearest, t * TILE, TILE))
-                left += total(closer * load(weights, t * TILE, TILE))
-            if left < lowest or trial == 0:
-                lowest, chosen[c] = left, row
-        for t in range(len(tiles)):
-            closer = minimum(_distances(tiles, t, chosen[c]), load(nearest, t * TILE, TILE))
-            store(nearest, t * TILE, closer)
+        for trial in range(pairs):
+            row = _draw(running, weights, nearest, draws[c, min(trial, trials - 1)] * cost)
+            rows[trial], left[trial] = row, 0.0
+            for f in range(d):
+                points[trial, f] = tiles[row // TILE, f, row % TILE]
+        # All trials visit a tile together, as a sample of wide rows does not fit in the cache.
+        for t in range(count):
+            for first in range(0, pairs, 2):
+                a = b = splat(np.float32(0), TILE)
+                for f in range(d):
+                    x = load(tiles, (t * d + f) * TILE, TILE)
+                    p, q = x - points[np.uint64(first), f], x - points[np.uint64(first + 1), f]
+                    a, b = fma(p, p, a), fma(q, q, b)
+                for trial, squares in ((first, a), (first + 1, b)):
+                    least = minimum(squares, load(nearest, t * TILE, TILE))
+                    store(closer, (trial * count + t) * TILE, least)
+                    left[np.uint64(trial)] += total(least * load(weights, t * TILE, TILE))
+        best = 0
+        for trial in range(1, trials):
+            best = trial if left[trial] < left[best] else best
+        chosen[c] = rows[best]
+        for t in range(count):
+            store(nearest, t * TILE, load(closer, (best * count + t) * TILE, TILE))
 
 
 @helper
@@ -46,12 +61,3 @@ def _draw(running: ndarray, weights: ndarray, nearest: ndarray, target: float) -
         if weights[i] * nearest[i] > 0 and reached <= target:
             reached, row = reached + weights[i] * nearest[i], i
     return row
-
-
-@helper
-def _distances(tiles: ndarray, t: int, row: int) -> ndarray:
-    d, squares = tiles.shape[1], splat(np.float32(0), TILE)
-    for f in range(d):
-        gap = load(tiles, (t * d + f) * TILE, TILE) - tiles[row // TILE, f, row % TILE]
-        squares = fma(gap, gap, squares)
-    return squares
