@@ -1,5 +1,6 @@
 """Peak memory beside the data, a store larger than the workers' memory, and growth with rows."""
 
+import argparse
 import multiprocessing
 import tempfile
 import threading
@@ -65,6 +66,7 @@ def store(X, folder):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     header(
         "Peak memory beyond idle, as a share of the data", "rows x columns", "k", "input", "share"
     )

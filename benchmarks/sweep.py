@@ -1,6 +1,7 @@
 """Every interface on ordinary and odd shapes, beside the peer that a user would pick."""
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 import sklearn.cluster
 
+import shoalkit
 from benchmarks.common import header, mixture, objective, row, timed
 from shoalkit import KMeans, open_cluster
 
@@ -43,7 +45,7 @@ def compare(name, step, ours, theirs, remark=str):
     seconds = []
     for call in (ours, theirs):
         time.sleep(0.2)  # the other library's threads spin for a while
-        seconds.append(timed(call, repeats=50, enough=1)[0])
+        seconds.append(timed(call, repeats=50, enough=3)[0])
     row(name, step, *seconds, seconds[1] / seconds[0], remark())
 
 
@@ -87,6 +89,8 @@ def run(*arguments, **environment):
 
 
 def commands():
+    # pip does this for the peer's libraries, but not for an editable install.
+    compileall.compile_dir(Path(shoalkit.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         table, out = Path(folder, "table.csv"), Path(folder, "out.zarr")
         job = "-m", "shoalkit", "kmeans", table, "-o", out, "--overwrite"

@@ -192,7 +192,10 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     ) -> Any:
         """Apply `function(frame, centers, rows)`. A dtype of None means the rows' own."""
         function = partial(function, self._frame(), self.cluster_centers_)
-        return data.per_row(function, dtype, width, missing=self.missing, n_jobs=self.n_jobs)
+        work = (data.n_features + 8) * (self.n_clusters_ + 8)
+        return data.per_row(
+            function, dtype, width, missing=self.missing, n_jobs=self.n_jobs, work=work
+        )
 
     @property
     def _n_features_out(self) -> int:

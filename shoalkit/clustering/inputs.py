@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from shoalkit.runtime.pieces import with_known_lengths
 from shoalkit.runtime.start import block_budget, current_client, start_runtime
 
 STRETCH_VALUES = 2**20  # of a result, made at once and then copied into place
+THREAD_WORK = 20_000_000  # multiply-adds; fewer do not repay starting a runtime
 
 
 def _is(value: Any, module: str, name: str) -> bool:
@@ -127,10 +128,12 @@ class Data:
         *,
         missing: str = "skip",
         n_jobs: int | None = None,
+        work: float = inf,
     ) -> Any:
         """A number (or `width` numbers) for each row, in kind, lazily for lazy input.
 
         `function` takes read-only C-ordered rows, and gives -1 or NaN for rows that are not finite.
+        `work` is about its multiply-adds for a row, if they are few.
         """
         dtype = dtype or working_type(self.array.dtype)
         apply = _Apply(function, self.layout, missing, () if width is None else (width,))
@@ -144,7 +147,7 @@ class Data:
             return self.in_kind(array.map_blocks(apply, meta=meta, token="assign", **axis))
         rows = self.rows()
         out = np.empty((len(rows), *apply.tail), dtype)
-        if len(block_edges(*rows.shape)) == 2:  # a runtime would cost more than the work
+        if len(rows) * work < THREAD_WORK or len(block_edges(*rows.shape)) == 2:
             gaps = apply.into(out, Block(0, 0, frozen(rows, working_type(rows.dtype)), NO_WEIGHTS))
         else:  # nothing is kept, as each block is seen once
             with start_runtime(rows, None, n_jobs, memory_limit=1) as runtime:
