@@ -18,6 +18,7 @@ from shoalkit.kernels.simd import (
     log2,
     maximum,
     minimum,
+    prefetch,
     splat,
     sqrt,
     store,
@@ -102,7 +103,7 @@ def fuzzy_pass(
                     for j in range(k):
                         shares[start + first + i, j] = column[j * BATCH + i] / square[i]
         if sums.size:
-            _accumulate(tiles, stride, table, count, heaviest, sums, zero)
+            _accumulate(tiles, stride, table, count, heaviest, sums, zero, rows, start + BATCH)
 
     for j in range(len(sums)):
         for f in range(d):
@@ -191,13 +192,22 @@ def _accumulate(
     scale: float,
     sums: ndarray,
     zero: ndarray,
+    rows: ndarray,
+    following: int,
 ) -> None:
-    """Add the product of the table and the batch, four centres at a time."""
-    k = len(sums)
+    """Add the product of the table and the batch, four centres at a time.
+
+    This needs no memory, so the `following` batch of rows is fetched meanwhile, line by line.
+    """
+    k, line = len(sums), 64 // rows.itemsize
+    ahead, last = following * rows.shape[1], (following + BATCH) * rows.shape[1]
     for j in range(0, k, 4):
         for f in range(sums.shape[1]):
             a = b = c = e = zero
             for i in range(0, count, SPAN):
+                for _ in range(rows.itemsize // 4):
+                    prefetch(rows, min(ahead, last))
+                    ahead += line
                 x = load(tiles, (i & -TILE) * (stride // TILE) + f * TILE + (i & TILE - 1), SPAN)
                 a = fma(x, load(table, j * BATCH + i, SPAN), a)
                 b = fma(x, load(table, (j + 1) * BATCH + i, SPAN), b)
