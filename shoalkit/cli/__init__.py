@@ -4,13 +4,20 @@ import atexit
 import gc
 import signal
 import sys
+import threading
 import warnings
 
 from shoalkit.errors import ClusterError, InputError
 
+SMALL_JOB_SECONDS = 3
+
 
 def main() -> None:
     # Searching the imported libraries for garbage would take a quarter of a small job's time.
+    gc.disable()
+    later = threading.Timer(SMALL_JOB_SECONDS, gc.enable)
+    later.daemon = True
+    later.start()
     gc.set_threshold(10_000, 20, 50)
     atexit.register(gc.freeze)
     from shoalkit.cli.commands import app
