@@ -41,11 +41,12 @@ pandas.Series(labels).to_csv(sys.argv[2])
 """
 
 
-def compare(name, step, ours, theirs, remark=str):
-    seconds = []
-    for call in (ours, theirs):
+def compare(name, step, ours, theirs, remark=str, turns=1):
+    times = []
+    for call in (ours, theirs) * turns:
         time.sleep(0.2)  # the other library's threads spin for a while
-        seconds.append(timed(call, repeats=50, enough=3)[0])
+        times.append(timed(call, repeats=50, enough=3 / turns)[0])
+    seconds = min(times[::2]), min(times[1::2])
     row(name, step, *seconds, seconds[1] / seconds[0], remark())
 
 
@@ -98,7 +99,8 @@ def commands():
             pd.DataFrame(mixture(n, 20, seed=1)).add_prefix("x").to_csv(table, index=False)
             run(*job)
             script = "-c", SCRIPT, table, Path(folder, "out.csv")
-            compare(f"CSV, {n:,} x 20", "command", lambda: run(*job), lambda s=script: run(*s))
+            calls = partial(run, *job), partial(run, *script)
+            compare(f"CSV, {n:,} x 20", "command", *calls, turns=10)
         cold, warm = (timed(lambda: run(*job, NUMBA_CACHE_DIR=folder))[0] for _ in range(2))
         limit = 10 * timed(lambda: run("-c", "import sklearn.cluster"), 3, 5)[0]
         name = "first run, against ten imports of sklearn.cluster"
