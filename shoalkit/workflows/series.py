@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from shoalkit.clustering.series.clusterer import SeriesClusterer
@@ -102,7 +103,8 @@ def _appended(result: xr.Dataset, new: xr.Dataset, path: str) -> xr.Dataset:
     if ("id" in old) != ("id" in new):
         raise InputError(f"{path} and the new series must both have an --id, or neither")
     if "id" in old and old["id"].dtype != new["id"].dtype:
-        old, new = (part.assign(id=part["id"].astype(str).astype(object)) for part in (old, new))
+        text = np.dtypes.StringDType()
+        old, new = (part.assign(id=part["id"].astype(text).astype(object)) for part in (old, new))
     if old["labels"].dims != dims:
         raise InputError(f"{path} has series along {old['labels'].dims}, not along {dims}")
     try:

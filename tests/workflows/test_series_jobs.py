@@ -59,6 +59,17 @@ def test_nightly_updates_append_labels_and_open_clusters(run):
     assert run("predict r.zarr tue -o again.csv --json")["sizes"] == [0, 0, 0, 0, 20]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_update_keeps_numbers_and_words_as_ids(run, order):
+    ids = [[10**12 + i for i in range(60)], [f"meter number {i}" for i in range(60)]][::order]
+    for seed, names in enumerate(ids):
+        frame = pd.DataFrame(events(60, 32, seed=seed)[0]).add_prefix("t")
+        frame.assign(meter=names).to_csv(f"{seed}.csv", index=False)
+    run("series 0.csv --id meter -k 4 -o r.zarr")
+    run("series 1.csv --update r.zarr")
+    assert xr.open_zarr("r.zarr")["id"].values.tolist() == [*map(str, ids[0] + ids[1])]
+
+
 def test_a_failed_update_changes_nothing(run, tmp_path, monkeypatch):
     np.save("a.npy", events(60, 32)[0])
     np.save("b.npy", events(60, 32, seed=1)[0])
