@@ -104,7 +104,7 @@ def _appended(result: xr.Dataset, new: xr.Dataset, path: str) -> xr.Dataset:
         raise InputError(f"{path} and the new series must both have an --id, or neither")
     if "id" in old and old["id"].dtype != new["id"].dtype:
         text = np.dtypes.StringDType()
-        old, new = (part.assign(id=part["id"].astype(text).astype(object)) for part in (old, new))
+        old, new = (part.assign(id=part["id"].astype(text)) for part in (old, new))
     if old["labels"].dims != dims:
         raise InputError(f"{path} has series along {old['labels'].dims}, not along {dims}")
     try:
