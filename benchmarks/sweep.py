@@ -17,7 +17,7 @@ import sklearn.cluster
 
 import shoalkit
 from benchmarks.common import header, mixture, objective, row, timed
-from shoalkit import KMeans, open_cluster
+from shoalkit import FuzzyCMeans, KMeans, open_cluster
 
 SMALL_ROWS = 10_000  # up to here a user would ask scikit-learn for ten starts
 
@@ -66,6 +66,24 @@ def python():
             compare(name, step, *calls, partial(excess, X, ours, theirs) if step == "fit" else str)
 
 
+def scikit_fuzzy(scores, k, m):
+    import skfuzzy
+
+    for seed in range(10 if len(scores) <= SMALL_ROWS else 1):
+        skfuzzy.cmeans(scores.T, k, m, error=5e-3, maxiter=20, seed=seed)
+
+
+def fuzzy():
+    for name, make in SHAPES.items():
+        X, k = make()
+        ours, scores = FuzzyCMeans(k, random_state=0), (X - X.mean(axis=0)) / X.std(axis=0)
+        if k > 1000:  # the peer would take ten minutes
+            row(name, "fuzzy fit", timed(partial(ours.fit, X))[0], "", "", "")
+        else:
+            peer = partial(scikit_fuzzy, scores, k, ours.fit(X).m_)
+            compare(name, "fuzzy fit", partial(ours.fit, X), peer)
+
+
 def dask():
     import dask_ml.cluster
 
@@ -108,7 +126,7 @@ def commands():
 
 
 def main():
-    parts = {part.__name__: part for part in (python, dask, commands)}
+    parts = {part.__name__: part for part in (python, fuzzy, dask, commands)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     header(__doc__, "input", "step", "ours (s)", "peer (s)", "peer / ours", "objective")

@@ -11,12 +11,13 @@ from sklearn.exceptions import ConvergenceWarning
 from shoalkit.clustering import fuzzy, settings
 from shoalkit.clustering.base import CenterClusterer
 from shoalkit.clustering.checkpoint import Checkpoint
-from shoalkit.clustering.choose_k import MOST_CLUSTERS, choose_k
+from shoalkit.clustering.choose_k import choose_k
 from shoalkit.clustering.frame import Frame
 from shoalkit.clustering.fuzzifier import HARDEST_M, coinciding, harder, safe_m, strayed, usual_m
-from shoalkit.clustering.harmony import Harmony, hard_start, harmony_search
+from shoalkit.clustering.harmony import Harmony, affordable, hard_start, harmony_search
 from shoalkit.clustering.inputs import Data
 from shoalkit.clustering.job import Job, Samples
+from shoalkit.clustering.population import LEAST_EFFORT
 from shoalkit.clustering.sample import Sample
 from shoalkit.clustering.streams import stream
 from shoalkit.errors import InputError
@@ -139,8 +140,7 @@ class FuzzyCMeans(CenterClusterer):
         usual = usual_m(found.variance * frame.scale**2)
         self.m_ = usual if self.m == "auto" else float(self.m)
         if start is None:
-            least, most = self._k_bounds()
-            samples = job.samples(most or max(least, MOST_CLUSTERS))
+            samples = job.samples(self._k_bounds()[1])
             sample, start = samples.small, self._seeded(job, samples)
         else:
             sample = Sample.of(found.sample, found.sample_weights, frame)
@@ -177,10 +177,15 @@ class FuzzyCMeans(CenterClusterer):
             choice = choose_k(job, sample, k, most)
             k, self.k_scores_, self.k_at_edge_ = len(choice.centers), choice.table, choice.at_edge
             groups = known = choice.centers
-        if self.m == "auto":
-            hard = hard_start(sample, k, stream(job.seed, "fuzzifier")) if known is None else known
-            self.m_, known = safe_m(sample, self.m_, hard, keep=groups is not None)
+        effort = self.effort * affordable(sample, k)
+        idle = self.init == "harmony" and effort < LEAST_EFFORT
+        if known is None and (self.m == "auto" or idle):
+            known = hard_start(sample, k, stream(job.seed, "fuzzifier"))
+        if known is not None and self.m == "auto":
+            self.m_, known = safe_m(sample, self.m_, known, keep=groups is not None)
 
+        if known is not None and idle:  # the passes, which use every thread, will do the rest
+            return job.refine(samples, [known], partial(fuzzy.fuzzy_step, self.m_), self._cost)
         if self.init in ("k-means++", "random"):
             draw = sample.random_rows if self.init == "random" else sample.plus_plus
             leaders = [draw(k, stream(job.seed, "start"))]
@@ -188,7 +193,7 @@ class FuzzyCMeans(CenterClusterer):
             first = known if search.guided else None
             with Tasks(sample, job.n_jobs) as tasks:
                 memory = harmony_search(
-                    tasks, k, self.m_, search, self.effort, job.seed, job.checkpoint, first
+                    tasks, k, self.m_, search, effort, job.seed, job.checkpoint, first
                 )
             leaders = memory.leaders(FINALISTS if search.fitness == "objective" else 1)
             unit = job.frame.unit if search.fitness == "objective" else 1

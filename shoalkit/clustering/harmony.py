@@ -22,6 +22,7 @@ SETTLED = 1e-6  # the share of the objective that a fuzzy step must save to earn
 SAME_OPTIMUM = 2e-5  # of the objective
 LLOYD_STEPS = 4  # cheap steps that bring a redrawn centre near its place
 MOST_REDRAWN = 2
+COSTLY_STEP = 50_000_000  # multiply-adds; past this, the search does less
 DOUBT = 0.7  # noise on the logarithm of utilities, so that harmonies differ
 
 Found = tuple[np.ndarray, float]
@@ -127,9 +128,15 @@ def harmony_search(
     return evolve("Harmony search", tasks, seed, checkpoint, rounds, start, advance, settled)
 
 
+def affordable(sample: Sample, k: int) -> float:
+    """The share of its usual moves that a search for k centres should make."""
+    return min(1, COSTLY_STEP / sample.step_work(k))
+
+
 def hard_start(sample: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
     """Good k-means centres, which cost far less than fuzzy steps do."""
-    forager = Forager(Swarm(n_try=1 + k // 16), rng, Partition(sample, sample.plus_plus(k, rng), 8))
+    tries = 1 + int(k // 16 * affordable(sample, k))
+    forager = Forager(Swarm(n_try=tries), rng, Partition(sample, sample.plus_plus(k, rng), 8))
     if k > 3:
         forager.prey(depth=2 + k // 10, may_wander=False)
     return forager.here.centers

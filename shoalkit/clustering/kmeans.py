@@ -129,7 +129,7 @@ class KMeans(CenterClusterer):
                 leaders = [Partition(sample, leaders[0], steps=self.max_iter).centers]
         else:
             settings = Swarm() if self.init == "swarm" else self.init
-            work = len(sample) * k * (sample.rows.shape[1] + 8)  # of one Lloyd step
+            work = sample.step_work(k)
             effort = (
                 self.effort * min(1, COSTLY_STEP / work) * (LARGE_EFFORT if samples.large else 1)
             )

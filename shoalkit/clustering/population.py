@@ -15,6 +15,7 @@ from shoalkit.progress import stage
 from shoalkit.runtime.tasks import Tasks
 
 SAME_COST = 1e-6  # relative; closer costs count as the same solution
+LEAST_EFFORT = 0.1  # below this, one generation would be several times the work allowed
 
 # A member's task: (the shared sample, its own random stream, an item) to any result.
 Member = Callable[[Any, np.random.Generator, Any], Any]

@@ -57,6 +57,10 @@ class Sample:
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         return self.rows.min(axis=0).astype(float), self.rows.max(axis=0).astype(float)
 
+    def step_work(self, k: int) -> int:
+        """About the multiply-adds in one step with k centres."""
+        return len(self) * k * (self.rows.shape[1] + 8)
+
     def runtime(self, n_jobs: int | None) -> Runtime:
         return start_runtime(self.rows, self.weights, n_jobs)
 

@@ -14,13 +14,12 @@ from scipy.special import rel_entr
 from shoalkit.clustering.checkpoint import Checkpoint
 from shoalkit.clustering.moves import Forager, Swarm, refined
 from shoalkit.clustering.partition import Partition
-from shoalkit.clustering.population import Generation, Population, evolve, matched
+from shoalkit.clustering.population import LEAST_EFFORT, Generation, Population, evolve, matched
 from shoalkit.clustering.sample import Sample
 from shoalkit.runtime.tasks import Tasks
 
 NEAR_COPY = 1e-9  # relative entropy below which two members are one
 SIZE, TURNS = 3, 6  # members, and their turns in all, at an effort of 1
-LEAST_EFFORT = 0.1  # below this, one generation would be several times the work allowed
 
 Found = tuple[np.ndarray, float]
 

@@ -322,3 +322,14 @@ def test_an_interrupted_fit_resumes_to_the_same_result(tmp_path, monkeypatch, ta
         model.fit(X)
     monkeypatch.setattr(harmony, "_first", interrupt)  # the search must not start again
     np.testing.assert_array_equal(model.fit(X).cluster_centers_, whole.cluster_centers_)
+
+
+@pytest.mark.parametrize("m", ["auto", 1.5])
+def test_a_search_that_would_be_too_costly_is_left_out(m, monkeypatch):
+    X, classes = make_blobs(3000, 6, centers=20, cluster_std=0.3, random_state=0)
+    searched = FuzzyCMeans(20, m=m, random_state=0).fit(X)
+    monkeypatch.setattr(harmony, "COSTLY_STEP", 1000)
+    model = FuzzyCMeans(20, m=m, random_state=0).fit(X)
+    assert hasattr(searched, "search_history_") and not hasattr(model, "search_history_")
+    assert adjusted_rand_score(classes, model.labels_) == 1
+    assert model.objective_ == pytest.approx(searched.objective_, rel=1e-4)
