@@ -20,8 +20,8 @@ dependencies:
   - jinja2>=3.1
   - matplotlib-base>=3.9
   - netcdf4>=1.7
-  - numba>=0.61
-  - numpy>=2.1
+  - numba>=0.61.2
+  - numpy>=2.2
   - pandas>=2.2
   - psutil>=5.9
   - pyarrow>=17
