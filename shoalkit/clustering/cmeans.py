@@ -179,13 +179,13 @@ class FuzzyCMeans(CenterClusterer):
             groups = known = choice.centers
         effort = self.effort * affordable(sample, k)
         idle = self.init == "harmony" and effort < LEAST_EFFORT
-        if known is None and (self.m == "auto" or idle):
-            known = hard_start(sample, k, stream(job.seed, "fuzzifier"))
-        if known is not None and self.m == "auto":
-            self.m_, known = safe_m(sample, self.m_, known, keep=groups is not None)
+        if self.m == "auto" or idle:
+            known = hard_start(sample, k, stream(job.seed, "fuzzifier")) if known is None else known
+            if self.m == "auto":
+                self.m_, known = safe_m(sample, self.m_, known, keep=groups is not None)
+            if idle:  # the passes, which use every thread, will do the rest
+                return job.refine(samples, [known], partial(fuzzy.fuzzy_step, self.m_), self._cost)
 
-        if known is not None and idle:  # the passes, which use every thread, will do the rest
-            return job.refine(samples, [known], partial(fuzzy.fuzzy_step, self.m_), self._cost)
         if self.init in ("k-means++", "random"):
             draw = sample.random_rows if self.init == "random" else sample.plus_plus
             leaders = [draw(k, stream(job.seed, "start"))]
