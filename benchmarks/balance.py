@@ -18,9 +18,9 @@ from distributed import futures_of, get_worker, wait
 
 from benchmarks.common import header, mixture, row, timed
 from shoalkit import KMeans, open_cluster
+from shoalkit.runtime.balance.ledger import Ledger, Lookout
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.blocks import NO_WEIGHTS, Block, block_edges, frozen
-from shoalkit.runtime.ledger import Ledger, Lookout
+from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, block_edges, frozen
 from shoalkit.runtime.tasks import Tasks
 
 CASES = ("slow", "skewed", "balanced", "scaling", "tasks")
@@ -61,7 +61,9 @@ def static():
 
 
 def stealing(client):
-    return patch("shoalkit.clustering.estimator.start_runtime", lambda X, *_: Stealing(client, X))
+    return patch(
+        "shoalkit.clustering.base.estimator.start_runtime", lambda X, *_: Stealing(client, X)
+    )
 
 
 def _throttle(pid, stop):

@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.common import SHARED_DATA, header, row, timed
 from benchmarks.search import load
 from shoalkit import KMeans, Swarm, agreement, open_data
-from shoalkit.clustering.moves import MOVES
-from shoalkit.clustering.population import matched
+from shoalkit.clustering.base.population import matched
+from shoalkit.clustering.kmeans.moves import MOVES
 
 DATA = {
     "Iris": ("tables/iris.csv", {"label": "species"}),

@@ -13,13 +13,13 @@ from benchmarks.common import SHARED_DATA, header, row, timed
 from benchmarks.shapes import daily_rates
 from shoalkit import SeriesClusterer
 from shoalkit.clustering.scores import agreement
-from shoalkit.io.curves import DAY, Demand
-from shoalkit.io.logoptions import LogOptions
-from shoalkit.io.requests import Requests
-from shoalkit.io.servers import Servers
-from shoalkit.io.weblogs import read_logs
-from shoalkit.workflows.replay import responses
-from shoalkit.workflows.services import carried, frequent, policies, sized
+from shoalkit.services.demand import DAY, Demand
+from shoalkit.services.logs.reader import read_logs
+from shoalkit.services.logs.requests import Requests
+from shoalkit.services.options import LogOptions
+from shoalkit.services.replay import responses
+from shoalkit.services.servers import Servers
+from shoalkit.services.workflow import carried, frequent, policies, sized
 
 START = 1_750_032_000  # a midnight
 LINE = re.compile(r'\S+ \S+ \S+ \[([^\]]+)\] "\S+ ([^\s?"]+)[^"]*" \d+ \S+')

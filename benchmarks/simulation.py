@@ -10,8 +10,8 @@ from operator import add
 import numpy as np
 
 from benchmarks.common import header, row
-from shoalkit.runtime.balance import Progress
-from shoalkit.runtime.ledger import Ledger, Lookout
+from shoalkit.runtime.balance.ledger import Ledger, Lookout
+from shoalkit.runtime.balance.stealing import Progress
 
 BLOCK_SECONDS = 0.025  # 131,072 x 28 at k=256 on one thread
 LOAD_SECONDS = 0.025  # reading such a block at 600 MB/s
@@ -127,15 +127,17 @@ def driver_seconds(workers, blocks, passes=200):
 
     from benchmarks.balance import static
     from shoalkit import open_cluster
-    from shoalkit.runtime.cluster import DaskRuntime
-    from shoalkit.runtime.pieces import pieces_of
-    from shoalkit.runtime.shelf import Source
+    from shoalkit.runtime.dask.runtime import DaskRuntime
+    from shoalkit.runtime.data.pieces import pieces_of
+    from shoalkit.runtime.threads.cache import BlockSource
 
     centers, found = np.zeros((64, 32)), []
     with static(), open_cluster("local", threads=workers, processes=workers) as client:
         for size in blocks:
             rows = pieces_of(da.ones((size, 1), chunks=size // workers), client, 0)
-            with DaskRuntime(Source(np.arange(size + 1), rows, None), 1, client, None) as runtime:
+            with DaskRuntime(
+                BlockSource(np.arange(size + 1), rows, None), 1, client, None
+            ) as runtime:
                 for number in range(-20, passes):
                     if number == 0:
                         started = time.process_time()

@@ -8,19 +8,19 @@ __version__ = "0.1.0"
 # Public names load on first use, so that importing the package costs nothing.
 _HOMES = {
     "ClusterError": "errors",
-    "FuzzyCMeans": "clustering.cmeans",
-    "Harmony": "clustering.harmony",
+    "FuzzyCMeans": "clustering.fuzzy.estimator",
+    "Harmony": "clustering.fuzzy.harmony",
     "InputError": "errors",
-    "KMeans": "clustering.kmeans",
-    "Swarm": "clustering.moves",
-    "analyze_profile": "workflows.profile",
+    "KMeans": "clustering.kmeans.estimator",
+    "Swarm": "clustering.kmeans.moves",
+    "analyze_profile": "profiles.workflow",
     "agreement": "clustering.scores",
     "load": "workflows.predict",
     "open_data": "io.data",
-    "SeriesClusterer": "clustering.series.clusterer",
+    "SeriesClusterer": "clustering.series.estimator",
     "open_cluster": "cluster_configs",
     "report": "workflows.report",
-    "schedule": "runtime.placement",
+    "schedule": "runtime.balance.placement",
 }
 
 __all__ = sorted(_HOMES)

@@ -22,7 +22,7 @@ DEFAULT_WAIT = "10 minutes"  # for clusters that we did not start; Dask setting 
 
 
 @dataclass(frozen=True)
-class Patience:
+class WaitPolicy:
     """How long to go without workers, and what whoever starts them knows of the reason."""
 
     seconds: float
@@ -30,10 +30,10 @@ class Patience:
     explain: Callable[[], str] = lambda: "Check the cluster's workers and their logs."
 
 
-_patience: WeakKeyDictionary[Client, Patience] = WeakKeyDictionary()
+_patience: WeakKeyDictionary[Client, WaitPolicy] = WeakKeyDictionary()
 
 
-def set_patience(client: Client, patience: Patience) -> None:
+def set_wait_policy(client: Client, patience: WaitPolicy) -> None:
     _patience[client] = patience
 
 
@@ -76,7 +76,7 @@ def wait_for(
     from distributed import KilledWorker, wait
 
     seconds = parse_timedelta(dask.config.get("shoalkit.wait", DEFAULT_WAIT))
-    patience, seen = _patience.get(client, Patience(seconds)), time.monotonic()
+    patience, seen = _patience.get(client, WaitPolicy(seconds)), time.monotonic()
     try:
         while True:
             with suppress(TimeoutError):

@@ -21,7 +21,7 @@ def main() -> None:
     gc.set_threshold(10_000, 20, 50)
     atexit.register(gc.freeze)
     from shoalkit.cli.commands import app
-    from shoalkit.cli.summary import complain
+    from shoalkit.results.terminal import complain
 
     warnings.showwarning = lambda message, *_, **__: complain("warning", message)
     # A batch system ends a job with SIGTERM; exiting normally lets scratch files be removed.

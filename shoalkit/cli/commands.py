@@ -11,10 +11,11 @@ from shoalkit.cli.options import expand
 from shoalkit.cli.profile import show_profile
 from shoalkit.cli.run import run
 from shoalkit.cli.services import show_services
-from shoalkit.cli.summary import Summary, show
-from shoalkit.io.logoptions import LogOptions
 from shoalkit.io.options import ReadOptions
+from shoalkit.profiles.options import ProfileOptions, ProfileOutput, TableOptions
 from shoalkit.progress import show_progress
+from shoalkit.results.terminal import Summary, show
+from shoalkit.services.options import LogOptions
 from shoalkit.words import printable
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.options import (
@@ -25,7 +26,6 @@ from shoalkit.workflows.options import (
     ReportedOutput,
     ResultOutput,
 )
-from shoalkit.workflows.profile_options import ProfileOptions, ProfileOutput, TableOptions
 from shoalkit.workflows.series_options import PlanOptions, SeriesOptions, SeriesOutput
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -156,7 +156,7 @@ def profile(
     cluster: ClusterOptions,
 ) -> Summary:
     """Find the ranks of a parallel run that behave alike, and what slows each group."""
-    from shoalkit.workflows.profile import profile
+    from shoalkit.profiles.workflow import profile
 
     return show_profile(profile(path, to, settings, table, cluster), json)
 
@@ -193,7 +193,7 @@ def services(
     cluster: ClusterOptions,
 ) -> Summary:
     """Group web services by when they are busy, and place them on servers."""
-    from shoalkit.workflows.services import services
+    from shoalkit.services.workflow import services
 
     return show_services(services(logs, to, settings, reading, planning, cluster), json)
 

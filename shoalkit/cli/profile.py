@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from shoalkit.cli.summary import Summary, show, wrote
+from shoalkit.results.terminal import Summary, show, wrote
 from shoalkit.words import counted
 
 MOST_GROUPS = 12

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from shoalkit.cli.summary import Summary, show
 from shoalkit.errors import InputError
+from shoalkit.results.terminal import Summary, show
 
 
 def run(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from shoalkit.cli.summary import MOST_ROWS, Summary, _table, show, wrote
+from shoalkit.results.terminal import MOST_ROWS, Summary, _table, show, wrote
 from shoalkit.words import replay_figures
 
 

@@ -27,7 +27,7 @@ from shoalkit.cluster_configs.settings import Site, load_site
 from shoalkit.errors import ClusterError, InputError
 from shoalkit.progress import stage
 from shoalkit.resources import thread_count
-from shoalkit.waiting import Patience, set_patience, wait_for
+from shoalkit.waiting import WaitPolicy, set_wait_policy, wait_for
 
 SCHEDULER_ROUTES, WORKER_ROUTES = (f"distributed.{r}.http.routes" for r in ("scheduler", "worker"))
 DASHBOARD_ROUTES = ["distributed.http.scheduler.info", "distributed.http.statics"]
@@ -102,7 +102,7 @@ def _attach(stack: ExitStack, address: str, **options: Any) -> Client:
             "For tls://, name your certificates in Dask's distributed.comm.tls settings."
         ) from None
     if seconds:
-        set_patience(client, Patience(seconds))
+        set_wait_policy(client, WaitPolicy(seconds))
     return client
 
 
@@ -127,7 +127,7 @@ def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
         )
     client = _connect(stack, cluster, dashboard)
     advice = "The workers on this machine stopped or paused; they may be short of memory."
-    set_patience(client, Patience(site["wait"], explain=lambda: advice))
+    set_wait_policy(client, WaitPolicy(site["wait"], explain=lambda: advice))
     return client
 
 
@@ -172,7 +172,7 @@ def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
     fleet = Fleet(site, run, system, address, workers)
     stack.callback(_signals(UNINTERRUPTED)(fleet.stop))
     fleet.start()
-    set_patience(client, Patience(site["wait"], fleet.hopeless, fleet.explain))
+    set_wait_policy(client, WaitPolicy(site["wait"], fleet.hopeless, fleet.explain))
     with stage("Waiting for a worker") as report:
         wait_for(client, [client.submit(int, pure=False)], lambda: report(0, fleet.summary()))
         report(0, f"jobs {run.name}")

@@ -10,10 +10,10 @@ from scipy.stats import entropy
 from sklearn import config_context
 from sklearn.metrics import silhouette_score
 
-from shoalkit.clustering.assignment import LENGTHS, MASS, SIZE, SQUARES, nearest_labels
-from shoalkit.clustering.frame import Frame
+from shoalkit.clustering.base.assignment import LENGTHS, MASS, SIZE, SQUARES, nearest_labels
+from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.errors import InputError
-from shoalkit.runtime.blocks import frozen
+from shoalkit.runtime.data.blocks import frozen
 
 COUNT_ROWS = 2**20  # labels counted at once
 

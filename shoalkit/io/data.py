@@ -8,12 +8,12 @@ from typing import Any
 import xarray as xr
 
 from shoalkit.errors import InputError
-from shoalkit.io.arrays import open_arrays
+from shoalkit.io.arrays.lazy import Variables, reading
+from shoalkit.io.arrays.reader import open_arrays
 from shoalkit.io.files import Paths, Scratch, find_sources
-from shoalkit.io.lazy import Variables, reading
 from shoalkit.io.options import ReadOptions
-from shoalkit.io.tables import TableReader
-from shoalkit.io.workspace import temporary_folder
+from shoalkit.io.output.workspace import temporary_folder
+from shoalkit.io.tables.reader import TableReader
 from shoalkit.resources import thread_count
 
 TABLE_COPY = "table.zarr"  # in the scratch folder

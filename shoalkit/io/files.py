@@ -35,7 +35,7 @@ ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
 @dataclass
-class Source:
+class InputFile:
     """One input file or store. `name` is what messages call it."""
 
     name: str
@@ -102,7 +102,7 @@ def as_names(paths: Paths) -> list[str]:
     return [os.fspath(item) for item in items]
 
 
-def find_sources(paths: Paths, scratch: Scratch) -> list[Source]:
+def find_sources(paths: Paths, scratch: Scratch) -> list[InputFile]:
     """The files behind paths, globs, folders, URLs and "-", all of one format."""
     sources = [source for name in as_names(paths) for source in expand(name, scratch)]
     if not sources:
@@ -123,7 +123,7 @@ def locate(name: str) -> tuple[Any, str]:
         raise InputError(f"{name} cannot be opened: {error}") from None
 
 
-def expand(name: str, scratch: Scratch) -> list[Source]:
+def expand(name: str, scratch: Scratch) -> list[InputFile]:
     if name == "-" or Path(name).is_fifo():
         # A table may have to be read twice, which a pipe does not allow.
         copy = scratch() / f"{uuid4().hex}{''.join(Path(name).suffixes)}"
@@ -131,12 +131,12 @@ def expand(name: str, scratch: Scratch) -> list[Source]:
             pipe = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
             shutil.copyfileobj(pipe, target)
         title = "standard input" if name == "-" else name
-        return [Source(title, LocalFileSystem(), str(copy), "text")]
+        return [InputFile(title, LocalFileSystem(), str(copy), "text")]
     fs, path = locate(name)
     if _is_zarr(fs, path):
-        return [Source(name, fs, path, "zarr")]
+        return [InputFile(name, fs, path, "zarr")]
     if fs.isfile(path):
-        return [Source(name, fs, path, _format(path))]
+        return [InputFile(name, fs, path, _format(path))]
     if fs.isdir(path):
         found = [file for file in fs.find(path) if not _hidden(file.removeprefix(path))]
     else:
@@ -145,7 +145,7 @@ def expand(name: str, scratch: Scratch) -> list[Source]:
         raise InputError(f"{name} {'holds no files' if fs.exists(path) else 'does not exist'}")
     found.sort(key=natural_sort_key)
     return [
-        Source(file, fs, file, "zarr" if _is_zarr(fs, file) else _format(file)) for file in found
+        InputFile(file, fs, file, "zarr" if _is_zarr(fs, file) else _format(file)) for file in found
     ]
 
 

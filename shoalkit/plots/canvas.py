@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from shoalkit.plots.result import Result
+from shoalkit.results.result import Result
 from shoalkit.words import printable
 
 WIDTH = 10  # inches

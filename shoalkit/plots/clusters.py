@@ -19,7 +19,7 @@ from shoalkit.plots.canvas import (
     plot,
     whole_numbers,
 )
-from shoalkit.plots.result import Absent, Result
+from shoalkit.results.result import Absent, Result
 from shoalkit.words import number
 
 MOST_CLUSTERS = 100

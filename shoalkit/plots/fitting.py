@@ -16,7 +16,7 @@ from shoalkit.plots.canvas import (
     plot,
     whole_numbers,
 )
-from shoalkit.plots.result import Absent, Result
+from shoalkit.results.result import Absent, Result
 from shoalkit.words import title
 
 MOST_WEIGHTS = 25

@@ -8,9 +8,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from shoalkit import plots
-from shoalkit.plots import account
 from shoalkit.plots.canvas import Plot, shortened
-from shoalkit.plots.result import Absent, Result
+from shoalkit.results import prose as account
+from shoalkit.results.result import Absent, Result
 from shoalkit.words import printable
 
 CARD_ROWS, PAGE_ROWS = 24, 200

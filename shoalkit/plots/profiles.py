@@ -16,7 +16,7 @@ from shoalkit.plots.canvas import (
     plot,
 )
 from shoalkit.plots.clusters import MOST_CLUSTERS, MOST_FEATURES
-from shoalkit.plots.result import Absent, Result
+from shoalkit.results.result import Absent, Result
 
 MOST_OUTLINED = 2048  # ranks
 RARE = 0.002  # a group with less than this share of many ranks is marked, or it would not be seen

@@ -8,7 +8,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
 from shoalkit.plots.canvas import BLUE, MUTED, RED, Plot, canvas, colors, labels, plot
-from shoalkit.plots.result import Result
+from shoalkit.results.result import Result
 from shoalkit.words import counted
 
 MOST_SHAPES = 24

@@ -6,8 +6,8 @@ from functools import partial
 from operator import add
 from typing import Any, Self, TypeVar
 
-from shoalkit.runtime.blocks import Block
-from shoalkit.runtime.shelf import Shelf, Source
+from shoalkit.runtime.data.blocks import Block
+from shoalkit.runtime.threads.cache import BlockCache, BlockSource
 
 T = TypeVar("T")
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 class Runtime(ABC):
     """Use as a context manager; blocks are let go at the end."""
 
-    def __init__(self, source: Source, n_columns: int) -> None:
+    def __init__(self, source: BlockSource, n_columns: int) -> None:
         self.source, self.n_columns = source, n_columns
         self.n_rows, self.n_blocks = int(source.edges[-1]), len(source.edges) - 1
         self.dtype = source.rows.dtype
@@ -58,9 +58,9 @@ def _numbered(work: Callable[[Block], T], block: Block) -> list[tuple[int, T]]:
 class ThreadRuntime(Runtime):
     """Blocks in this process: no server and no socket."""
 
-    def __init__(self, source: Source, n_columns: int, threads: int, budget: int) -> None:
+    def __init__(self, source: BlockSource, n_columns: int, threads: int, budget: int) -> None:
         super().__init__(source, n_columns)
-        self._shelf = Shelf(source, threads, budget)
+        self._shelf = BlockCache(source, threads, budget)
 
     def reduce(self, name: str, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         value, seconds = self._shelf.run(work, merge, range(self.n_blocks))

@@ -6,9 +6,9 @@ import numpy as np
 
 from shoalkit.resources import memory_bytes, thread_count
 from shoalkit.runtime.base import Runtime, ThreadRuntime
-from shoalkit.runtime.blocks import block_edges
-from shoalkit.runtime.pieces import pieces_of
-from shoalkit.runtime.shelf import Source
+from shoalkit.runtime.data.blocks import block_edges
+from shoalkit.runtime.data.pieces import pieces_of
+from shoalkit.runtime.threads.cache import BlockSource
 from shoalkit.waiting import current_client, guard
 
 # The share of a memory limit that blocks may fill. The rest is for reading, samples and labels.
@@ -39,13 +39,13 @@ def start_runtime(
         [rows] = guard(rows)
         [weights] = [None] if weights is None else guard(weights)
         return start_runtime(rows, weights, n_jobs, memory_limit)
-    source = Source(
+    source = BlockSource(
         edges,
         pieces_of(rows, client, budget),
         None if weights is None else pieces_of(weights, client, budget),
     )
     if client:
-        from shoalkit.runtime.cluster import DaskRuntime
+        from shoalkit.runtime.dask.runtime import DaskRuntime
 
         return DaskRuntime(source, rows.shape[1], client, budget if memory_limit else None)
     return ThreadRuntime(source, rows.shape[1], thread_count(n_jobs), budget)

@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from shoalkit.resources import thread_count
-from shoalkit.runtime.threads import Crew, take
+from shoalkit.runtime.threads.pool import Crew, take
 from shoalkit.waiting import current_client, running_workers
 
 T = TypeVar("T")

@@ -31,8 +31,8 @@ def demo(
     """The main job: generate a store, and cluster it into a result."""
     import xarray as xr
 
-    from shoalkit.io.store import seal
-    from shoalkit.io.workspace import temporary_folder
+    from shoalkit.io.output.store import seal
+    from shoalkit.io.output.workspace import temporary_folder
     from shoalkit.progress import stage
     from shoalkit.workflows import steps
     from shoalkit.workflows.fit import fit

@@ -8,12 +8,13 @@ from typing import Any
 import xarray as xr
 
 from shoalkit.errors import InputError, StaleCheckpoint
-from shoalkit.io import encode, store
-from shoalkit.io.arrays import check_missing
+from shoalkit.io.arrays.reader import check_missing
 from shoalkit.io.data import read
-from shoalkit.io.export import export
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
+from shoalkit.io.output import store
+from shoalkit.io.output.export import export
+from shoalkit.io.tables import encode
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.options import ResultOutput

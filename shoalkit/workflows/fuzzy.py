@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from shoalkit.clustering.cmeans import FuzzyCMeans
+from shoalkit.clustering.fuzzy.estimator import FuzzyCMeans
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
 from shoalkit.workflows.cluster import ClusterOptions

@@ -3,10 +3,10 @@
 from math import prod
 from typing import Any
 
-from shoalkit.io import store
 from shoalkit.io.data import TABLE_COPY, read
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
+from shoalkit.io.output import store
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.options import Output

@@ -6,17 +6,17 @@ from typing import Any
 import dask.array as da
 import xarray as xr
 
-from shoalkit.clustering.stored import from_dataset
-from shoalkit.io import store
+from shoalkit.clustering.base.stored import from_dataset
 from shoalkit.io.data import open_result, read
-from shoalkit.io.export import export, is_table
 from shoalkit.io.files import Paths, as_names
-from shoalkit.io.frames import FrameEncoder
 from shoalkit.io.options import ReadOptions
+from shoalkit.io.output import store
+from shoalkit.io.output.export import export, is_table
+from shoalkit.io.tables.frames import FrameEncoder
+from shoalkit.profiles.predict import predict_profile
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.options import Output
-from shoalkit.workflows.profile_predict import predict_profile
 from shoalkit.workflows.report import reported
 
 

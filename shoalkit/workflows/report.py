@@ -11,8 +11,8 @@ import xarray as xr
 
 from shoalkit.errors import InputError
 from shoalkit.io.data import open_result
-from shoalkit.io.export import is_table
-from shoalkit.io.workspace import Workspace, claim
+from shoalkit.io.output.export import is_table
+from shoalkit.io.output.workspace import Workspace, claim
 from shoalkit.progress import stage
 from shoalkit.workflows.options import Output
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from shoalkit.errors import InputError
-from shoalkit.io.stamps import ABSENT, input_stamp, output_stamp
-from shoalkit.io.workspace import exclusive, local_path, witnessed_by
+from shoalkit.io.output.stamps import ABSENT, input_stamp, output_stamp
+from shoalkit.io.output.workspace import exclusive, local_path, witnessed_by
 from shoalkit.workflows.cluster import ClusterOptions
 
 Summary = dict[str, Any]

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from shoalkit.clustering.series.clusterer import SeriesClusterer
-from shoalkit.clustering.settings import plain
-from shoalkit.clustering.stored import from_dataset
+from shoalkit.clustering.base.settings import plain
+from shoalkit.clustering.base.stored import from_dataset
+from shoalkit.clustering.series.estimator import SeriesClusterer
 from shoalkit.errors import InputError
-from shoalkit.io import store
 from shoalkit.io.data import open_result, read
-from shoalkit.io.export import export
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
+from shoalkit.io.output import store
+from shoalkit.io.output.export import export
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.fit import fit

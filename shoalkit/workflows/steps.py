@@ -12,9 +12,9 @@ import dask.threaded
 import xarray as xr
 
 from shoalkit.errors import InputError
-from shoalkit.io import export, store
 from shoalkit.io.files import Paths, as_names
-from shoalkit.io.workspace import Workspace, claim
+from shoalkit.io.output import export, store
+from shoalkit.io.output.workspace import Workspace, claim
 from shoalkit.progress import stage
 from shoalkit.resources import memory_bytes, thread_count
 from shoalkit.workflows.cluster import ClusterOptions

@@ -17,8 +17,8 @@ import xarray as xr
 from shoalkit import InputError, KMeans
 from shoalkit.cli.commands import app
 from shoalkit.cli.jobfile import JobFile
-from shoalkit.io import stamps
-from shoalkit.io.workspace import Workspace
+from shoalkit.io.output import stamps
+from shoalkit.io.output.workspace import Workspace
 from shoalkit.workflows import report
 
 COMMANDS = typer.main.get_command(app).commands

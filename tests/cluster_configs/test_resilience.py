@@ -17,8 +17,8 @@ import xarray as xr
 
 from shoalkit import KMeans, open_cluster
 from shoalkit.cluster_configs import guard
-from shoalkit.clustering.checkpoint import Checkpoint
-from shoalkit.runtime.cluster import DaskRuntime
+from shoalkit.clustering.base.checkpoint import Checkpoint
+from shoalkit.runtime.dask.runtime import DaskRuntime
 from shoalkit.workflows.demo import mixture
 
 KILLS = int(os.environ.get("SHOALKIT_TEST_KILLS", 2))

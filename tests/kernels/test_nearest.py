@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from shoalkit.clustering.assignment import Assignment, all_distances, assign
-from shoalkit.clustering.frame import Frame
+from shoalkit.clustering.base.assignment import Assignment, all_distances, assign
+from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels import sums
 from shoalkit.kernels.tiles import padded
-from shoalkit.runtime.blocks import NO_WEIGHTS, frozen
+from shoalkit.runtime.data.blocks import NO_WEIGHTS, frozen
 
 
 def nearest(rows, centers):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from shoalkit.clustering.frame import Frame
-from shoalkit.clustering.partition import Partition
-from shoalkit.clustering.sample import Sample
+from shoalkit.clustering.base.coreset import Sample
+from shoalkit.clustering.base.partition import Partition
+from shoalkit.clustering.prepare.frame import Frame
 
 
 def sample_of(rng, dtype):

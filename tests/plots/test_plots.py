@@ -20,7 +20,7 @@ from shoalkit import (
     plots,
     report,
 )
-from shoalkit.clustering.stored import from_dataset
+from shoalkit.clustering.base.stored import from_dataset
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 

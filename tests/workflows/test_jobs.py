@@ -12,8 +12,9 @@ import xarray as xr
 from sklearn.datasets import make_blobs
 
 from shoalkit import InputError, KMeans, load, open_data
-from shoalkit.io import store, tables
 from shoalkit.io.options import ReadOptions
+from shoalkit.io.output import store
+from shoalkit.io.tables import reader as tables
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.fit import fit
 from shoalkit.workflows.ingest import ingest

@@ -12,11 +12,12 @@ from benchmarks.services import log_text, traffic
 from benchmarks.shapes import events
 from shoalkit import InputError
 from shoalkit.cli.commands import app
-from shoalkit.clustering.series.planning import place
-from shoalkit.io import requests, store
-from shoalkit.io.curves import Demand
-from shoalkit.io.servers import Servers
-from shoalkit.workflows.replay import replay, responses
+from shoalkit.io.output import store
+from shoalkit.services.demand import Demand
+from shoalkit.services.logs import requests
+from shoalkit.services.planning import place
+from shoalkit.services.replay import replay, responses
+from shoalkit.services.servers import Servers
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from shoalkit.clustering.inputs import Layout
+from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.series.metrics import Matcher
 from shoalkit.clustering.series.subclusters import Compressor, Subclusters, normalized
-from shoalkit.clustering.streams import stream
 from shoalkit.errors import InputError
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.blocks import Block
+from shoalkit.runtime.data.blocks import Block
+from shoalkit.runtime.data.containers import Layout
 
 NAMED = 5  # empty series that a warning names
 

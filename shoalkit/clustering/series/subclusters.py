@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from shoalkit.kernels import series as kernels
-from shoalkit.runtime.blocks import frozen
+from shoalkit.runtime.data.blocks import frozen
 
 ALIKE = 1 - 1e-5  # the highest threshold: copies must pass it despite rounding
 CLOSE_SHARE = 0.05  # of a sample, whose nearest neighbours pass the automatic threshold

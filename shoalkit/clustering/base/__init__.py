@@ -1,0 +1,1 @@
+"""What all estimators share: the fit lifecycle, samples, searches, checkpoints and storage."""

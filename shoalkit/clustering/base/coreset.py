@@ -1,0 +1,140 @@
+"""Small weighted samples (coresets) that stand for all the rows during a search."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from shoalkit.clustering.base.assignment import MASS, SIZE, SQUARES, assign
+from shoalkit.clustering.base.streams import stream
+from shoalkit.clustering.prepare.frame import Frame
+from shoalkit.kernels.draw import draw
+from shoalkit.kernels.seeding import add_centers
+from shoalkit.kernels.simd import TILE
+from shoalkit.runtime.base import Runtime
+from shoalkit.runtime.data.blocks import Block, frozen
+from shoalkit.runtime.start import start_runtime
+
+# How a coreset's rows are shared out: by weight, by distance from a rough centre (which keeps far
+# groups), and equally between the rough clusters (which keeps small ones).
+BY_WEIGHT, BY_DISTANCE, BY_CLUSTER = 0.6, 0.3, 0.1
+FARTHEST = 1e12  # in the frame; beyond this, seeding need not tell distances apart
+
+
+@dataclass
+class Sample:
+    """Complete rows in a frame's coordinates, with positive weights."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, weights: np.ndarray, frame: Frame) -> Self:
+        most = np.finfo(rows.dtype).max
+        with np.errstate(over="ignore"):  # in the rows' own type, and in place: samples are large
+            entered = rows - frame.shift.astype(rows.dtype)
+            entered.clip(-most, most, out=entered)
+            entered *= frame.scale.clip(max=most).astype(rows.dtype)
+            entered.clip(-most, most, out=entered)
+        return cls(frozen(entered, rows.dtype), frozen(weights, np.float64))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.rows, self.weights)
+
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame.plain(self.rows.shape[1])
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return np.einsum("i,ij->j", self.weights, self.rows) / self.weights.sum()
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.rows.min(axis=0).astype(float), self.rows.max(axis=0).astype(float)
+
+    def step_work(self, k: int) -> int:
+        """About the multiply-adds in one step with k centres."""
+        return len(self) * k * (self.rows.shape[1] + 8)
+
+    def runtime(self, n_jobs: int | None) -> Runtime:
+        return start_runtime(self.rows, self.weights, n_jobs)
+
+    def random_rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        shares = self.weights / self.weights.sum()
+        picks = rng.choice(
+            len(self), count, replace=bool(count > np.count_nonzero(shares)), p=shares
+        )
+        return self.rows[picks].astype(np.float64)
+
+    def plus_plus(
+        self,
+        count: int,
+        rng: np.random.Generator,
+        squared: np.ndarray | None = None,
+        trials: int | None = None,
+    ) -> np.ndarray:
+        """`count` new centres by greedy k-means++; `squared` gives distances to existing ones."""
+        tiles, weights = self._tiles
+        nearest = np.zeros(len(weights), np.float32)
+        draws = rng.random((count, trials or 2 + int(np.log(count))))
+        if squared is None:
+            nearest[:], draws[0] = (FARTHEST * 1e4) ** 2, draws[0, 0]
+        else:
+            nearest[: len(self)] = np.minimum(squared, FARTHEST**2)
+        chosen = np.empty(count, np.int64)
+        add_centers(tiles, weights, nearest, draws, chosen)
+        return self.rows[chosen].astype(np.float64)
+
+    @cached_property
+    def _tiles(self) -> tuple[np.ndarray, np.ndarray]:
+        size, d = -(-len(self) // TILE) * TILE, self.rows.shape[1]
+        rows, weights = np.zeros((size, d), np.float32), np.zeros(size, np.float32)
+        rows[: len(self)] = self.rows.clip(-FARTHEST, FARTHEST)
+        weights[: len(self)] = self.weights / self.weights.max()
+        return rows.reshape(-1, TILE, d).transpose(0, 2, 1).copy(), weights
+
+
+def _restored(rows: np.ndarray, weights: np.ndarray) -> Sample:
+    return Sample(frozen(rows, rows.dtype), frozen(weights, np.float64))
+
+
+def every_row(runtime: Runtime, frame: Frame) -> Sample:
+    return _joined(runtime.collect("sample", partial(_whole_block, frame)))
+
+
+def coreset(runtime: Runtime, frame: Frame, rough: np.ndarray, share: float, seed: int) -> Sample:
+    """About `share` of the usable rows, drawn in one pass with the help of `rough` centres."""
+    work = partial(_draw_block, frame, rough, share, seed)
+    return _joined(runtime.collect("sample", work))
+
+
+def _joined(parts: list[Sample]) -> Sample:
+    rows = np.concatenate([part.rows for part in parts])
+    return _restored(rows, np.concatenate([part.weights for part in parts]))
+
+
+def _whole_block(frame: Frame, block: Block) -> Sample:
+    weights = block.weights if block.weights.size else np.ones(len(block.rows))
+    usable = (weights > 0) & ~np.isnan(block.rows).any(axis=1)
+    return Sample.of(block.rows[usable], weights[usable], frame)
+
+
+def _draw_block(frame: Frame, rough: np.ndarray, share: float, seed: int, block: Block) -> Sample:
+    n, squared = len(block.rows), np.empty(len(block.rows))
+    near = assign(block.rows, frame, rough)
+    totals = near.tally(block.rows, block.weights, squared)
+    mass, cost = totals[:, MASS], totals[:, SQUARES].sum()
+    usable = np.count_nonzero(block.weights[near.labels >= 0]) if block.weights.size else None
+    size = np.ceil(share * (totals[:, SIZE].sum() if usable is None else usable))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        base = size * (BY_WEIGHT / mass.sum() + BY_CLUSTER / (np.count_nonzero(mass) * mass))
+    slope = float(size * BY_DISTANCE / cost) if cost else 0.0
+    jitter = stream(seed, "coreset", n, block.index).random(int(size) + 2)
+    picks, weights = np.empty(len(jitter), np.int64), np.empty(len(jitter))
+    count = draw(block.weights, near.labels, squared, base, slope, jitter, picks, weights)
+    return Sample.of(block.rows.take(picks[:count], axis=0), weights[:count], frame)

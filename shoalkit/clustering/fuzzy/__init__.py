@@ -1,0 +1,1 @@
+"""Fuzzy c-means, seeded by harmony search."""

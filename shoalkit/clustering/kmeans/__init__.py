@@ -1,0 +1,1 @@
+"""k-means, seeded by a bee and fish swarm."""

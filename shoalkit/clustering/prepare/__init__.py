@@ -1,0 +1,1 @@
+"""What a model does to rows before it measures them."""

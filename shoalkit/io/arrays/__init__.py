@@ -1,0 +1,1 @@
+"""Stored arrays and grids, opened lazily."""

@@ -1,0 +1,1 @@
+"""Stores and tables of labels, written so that a killed run harms nothing."""

@@ -1,0 +1,95 @@
+"""Labels as a CSV or Parquet table, beside whatever names their rows."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import xarray as xr
+from pyarrow import csv
+
+from shoalkit.errors import InputError
+from shoalkit.io.output.store import FORMAT, kind_of
+from shoalkit.io.tables.cells import PLAIN_NUMBER, matches
+
+TABLES = (".csv", ".parquet")
+ROWS = 2**19
+
+
+def is_table(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in TABLES
+
+
+def is_ours(path: Path) -> bool:
+    """Whether we wrote this store or table, and so may replace it."""
+    if path.is_dir() or not is_table(path):
+        return not is_table(path) and kind_of(path) is not None
+    if path.suffix.lower() == ".csv":
+        # CSV has nowhere to keep a mark, so it is known by its quoted headings.
+        with path.open("rb") as file:
+            return bool(re.fullmatch(rb'("[^"]*",){1,6}"cluster"\n', file.readline(2**16)))
+    try:
+        return b"shoalkit_format" in (pq.read_schema(path).metadata or {})
+    except pa.ArrowInvalid:
+        return False
+
+
+def export(
+    path: Path, result: xr.Dataset, id_name: str | None, replaces: Path, extra: Sequence[str] = ()
+) -> None:
+    """Write `labels` and `extra` variables beside the ids, row numbers or grid coordinates."""
+    tables = _tables(result, id_name, extra)
+    if path.suffix.lower() == ".csv":
+        tables = map(_as_text, tables)
+    first = next(tables)
+    if path.suffix.lower() == ".parquet":
+        writer = pq.ParquetWriter(
+            path, first.schema.with_metadata({"shoalkit_format": str(FORMAT)})
+        )
+    else:
+        if replaces.exists():
+            old = csv.open_csv(replaces).schema.names
+            if len(old) > 2 and old != first.column_names:
+                raise InputError(f"{replaces} has other columns, so it will not be replaced")
+        writer = csv.CSVWriter(path, first.schema)
+    with writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _tables(result: xr.Dataset, id_name: str | None, extra: Sequence[str]) -> Iterator[pa.Table]:
+    labels = result["labels"]
+    lead, step = labels.dims[0], max(ROWS // prod(labels.shape[1:]), 1)
+    for start in range(0, len(labels), step):
+        part = result.isel({lead: slice(start, start + step)})
+        if lead not in result.coords:
+            part = part.assign_coords({lead: start + np.arange(part.sizes[lead])})
+        keys = {str(dim): part[dim] for dim in labels.dims}
+        if "id" in part:
+            keys = {"id" if id_name in (None, "cluster") else str(id_name): part["id"]}
+        columns = {}
+        for name, array in (
+            keys | {name: part[name] for name in extra} | {"cluster": part["labels"]}
+        ).items():
+            values = array.variable.set_dims(dict(part["labels"].sizes)).values.ravel()
+            # Objects are text, or dates in a calendar that Arrow does not have.
+            columns[name] = list(map(str, values)) if values.dtype.kind in "OT" else values
+        yield pa.table(columns)
+
+
+def _as_text(table: pa.Table) -> pa.Table:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+
+    def quoted(column: pa.Array) -> pa.Array:
+        if not pa.types.is_string(column.type):
+            return column
+        safe = pc.replace_substring_regex(column, r"^(\s*[-=+@]|[\t\r])", r"'\1")
+        return pc.if_else(matches(column, PLAIN_NUMBER), column, safe)
+
+    names = quoted(pa.array(table.column_names)).to_pylist()
+    return pa.table([quoted(column) for column in table.columns], names)

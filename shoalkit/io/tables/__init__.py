@@ -1,0 +1,1 @@
+"""Tables, streamed in batches of rows."""

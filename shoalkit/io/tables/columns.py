@@ -1,0 +1,153 @@
+"""Which columns are clustered, which are carried along, and why the rest are left out."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shoalkit.errors import InputError
+from shoalkit.io.files import listed
+from shoalkit.io.options import ReadOptions
+from shoalkit.io.tables.cells import Batch
+
+ROLES = ("label", "id", "weight")
+ANY_WIDTH = ("SeriesClusterer",)  # estimators that take rows of another length than they saw
+ID_NAME = re.compile(r"(?i:id|idx|index|row|row_?num\w*|no\.?|nr\.?|#|.*[_ .]id)|.*[a-z]I[dD]")
+REASONS = {
+    "text": "text; --encode would use it",
+    "boolean": "true or false; --encode would use it",
+    "date": "dates; --encode would use it",
+}
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+class Finder:
+    """Finds columns by name, then by name in any case or spacing, then by position."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names, self._exact = list(names), set(names)
+        self._loose: dict[str, str | None] = {}
+        for name in names:
+            self._loose[_loosely(name)] = None if _loosely(name) in self._loose else name
+
+    def named(self, name: str) -> str | None:
+        return name if name in self._exact else self._loose.get(_loosely(name))
+
+    def one(self, given: str, option: str) -> str:
+        if (name := self.named(given)) is not None:
+            return name
+        if re.fullmatch(r"-?\d+", given) and -len(self.names) <= int(given) < len(self.names):
+            return self.names[int(given)]
+        raise InputError(f"--{option}: there is no column {given!r}, only {listed(self.names, 40)}")
+
+    def many(self, given: Sequence[str] | None, option: str) -> list[str]:
+        found: list[str] = []
+        for item in given or ():
+            for part in [item] if self.named(item) else item.split(","):
+                if not self.named(part) and re.fullmatch(r"\d*:\d*", part):
+                    found += self.names[slice(*(int(n) if n else None for n in part.split(":")))]
+                else:
+                    found.append(self.one(part, option))
+        return list(dict.fromkeys(found))
+
+
+def choose_columns(
+    names: Sequence[str], kinds: dict[str, str], options: ReadOptions
+) -> dict[str, Any]:
+    """The record that stores keep as `columns`: the features, the roles and what is left out."""
+    finder = Finder(names)
+    given = {role: getattr(options, role) for role in ROLES}
+    roles = {role: finder.one(name, role) for role, name in given.items() if name is not None}
+    asked = finder.many(options.columns, "columns")
+    if options.id is None and (index := [n for n in names if kinds[n] == "saved index"]):
+        roles |= {} if index[0] in asked else {"id": index[0]}
+    if clash := [role for role in ("label", "weight") if roles.get(role) in asked]:
+        raise InputError(f"{roles[clash[0]]!r} is given to both --{clash[0]} and --columns")
+    dropped = set(finder.many(options.drop, "drop"))
+    carried = set(roles.values()).difference(asked)
+    usable = {"number", "category", *(REASONS if options.encode else ())}
+    rest = [name for name in asked or names if name not in dropped and name not in carried]
+    features = [name for name in rest if asked or kinds[name] in usable]
+    features = features or [name for name in rest if kinds[name] == "row numbers"]
+
+    left_out, used = {}, carried.union(features)
+    for name in names:
+        if name not in used:
+            by_option = name in dropped or asked
+            left_out[name] = "not chosen" if by_option else REASONS.get(kinds[name], kinds[name])
+    if not features:
+        reasons = "; ".join(f"{name!r} ({why})" for name, why in list(left_out.items())[:8])
+        raise InputError(f"no column of numbers is left to cluster{': ' * bool(reasons)}{reasons}")
+    return {"all": list(names), "used": features, **roles, "left_out": left_out}
+
+
+def match_columns(
+    names: Sequence[str], named: bool, kinds: dict[str, str], options: ReadOptions, result: dict
+) -> dict[str, Any]:
+    """Choose the columns that a model was fitted on, in its order.
+
+    Names decide where both sides have them. Otherwise positions do: those of the fitted table
+    if this one is as wide, else those of the columns that would be clustered here.
+    """
+    finder, fitted = Finder(names), result["columns"]
+    wanted, chosen = fitted["used"], None
+    any_width = result.get("estimator") in ANY_WIDTH
+    by_hand = options.columns or (not named and (options.drop or options.label or options.id))
+    if named and fitted["named"] and not options.columns:
+        absent = [name for name in wanted if finder.named(name) is None]
+        if absent and not any_width:
+            raise InputError(
+                f"the input lacks the fitted columns {listed(absent)}; if they have other names "
+                "here, list those in the same order with --columns"
+            )
+        chosen = None if absent else [finder.named(name) or name for name in wanted]
+    elif len(names) == len(fitted["all"]) and not by_hand:
+        here = dict(zip(fitted["all"], names, strict=True))
+        chosen = [here[name] for name in wanted]
+    changes: dict[str, Any] = {"columns": chosen, "drop": None} if chosen else {}
+    if any_width and not (chosen or by_hand) and named == fitted["named"]:
+        others = [fitted.get(role) for role in ROLES] + [
+            n for n, why in fitted["left_out"].items() if why != "empty"
+        ]
+        changes["drop"] = [*(options.drop or ()), *(n for n in others if n and finder.named(n))]
+    if options.id is None and named and fitted["named"] and "id" in fitted:
+        changes["id"] = finder.named(fitted["id"])
+    columns = choose_columns(names, kinds, options.but(changes))
+    if len(columns["used"]) != len(wanted) and not any_width:
+        raise InputError(
+            f"the result was fitted on {len(wanted)} columns, but the input offers "
+            f"{len(columns['used'])}; choose them with --columns or --drop"
+        )
+    return columns
+
+
+def counts_rows(head: Batch, name: str) -> bool:
+    """Whether a numeric column numbers or names the rows, rather than measuring them."""
+    by_name = bool(ID_NAME.fullmatch(name))
+    if head.rows < (2 if by_name else 10):
+        return False
+    try:
+        values = head.numbers(name)
+    except InputError:
+        return False
+    if by_name:
+        return bool((values % 1 == 0).all()) and len(np.unique(values)) == len(values)
+    return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+
+def refuse_mostly_missing(
+    rows: int, incomplete: int, missing: np.ndarray, names: Sequence[str]
+) -> None:
+    """Stop if missing values would exclude most rows; `missing` counts them by column."""
+    if 2 * incomplete > rows:
+        worst = [j for j in np.argsort(-missing, kind="stable") if missing[j] > missing.max() / 10]
+        shares = ", ".join(f"{names[j]!r} ({missing[j] / rows:.0%})" for j in worst[:8])
+        more = f" and {len(worst) - 8} more" if len(worst) > 8 else ""
+        raise InputError(
+            f"missing values would exclude {incomplete:,} of {rows:,} rows, because of {shares}"
+            f"{more}; --drop those columns, fill them in with --encode, or pass --allow-missing"
+        )

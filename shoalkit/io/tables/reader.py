@@ -1,0 +1,307 @@
+"""Tables as a Dataset: streamed, with every column accounted for."""
+
+import shutil
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import xarray as xr
+
+from shoalkit.errors import InputError
+from shoalkit.io.files import InputFile, listed
+from shoalkit.io.options import MAX_COLUMNS, PRESETS, ReadOptions
+from shoalkit.io.output.store import BLOCK_VALUES, seal, write_rows
+from shoalkit.io.tables import encode
+from shoalkit.io.tables.cells import BadCell, Batch, Table
+from shoalkit.io.tables.columns import (
+    ROLES,
+    Finder,
+    choose_columns,
+    counts_rows,
+    match_columns,
+    refuse_mostly_missing,
+)
+from shoalkit.io.tables.parquet import ParquetTable
+from shoalkit.io.tables.text import TextTable
+from shoalkit.progress import stage
+
+MAX_THREADS = 8  # one thread reads, and cannot feed more
+T = TypeVar("T")
+Part = dict[str, np.ndarray]  # some rows of the features and of each role's column
+
+
+def open_table(source: InputFile, options: ReadOptions, width: int = 0) -> Table:
+    """One file as a table; a text table is padded to `width` columns."""
+    if source.format == "parquet":
+        return ParquetTable(source, options)
+    table = TextTable(source, options)
+    table.widen(width)
+    return table
+
+
+class _Reread(Exception):
+    """A later row has overturned a guess made from the first rows, which is now corrected."""
+
+
+class TableReader:
+    """Reads tables with the same columns as one.
+
+    `fitted` holds the attributes of a result whose columns and encoding are to be used.
+    """
+
+    def __init__(
+        self, sources: Sequence[InputFile], options: ReadOptions, threads: int, fitted: dict | None
+    ) -> None:
+        self.sources, self.options, self.fitted = sources, options, fitted
+        self.width = 0
+        if options.ragged and sources[0].format == "text":
+            self.width = max(TextTable(source, options).widest() for source in sources)
+            if self.width > MAX_COLUMNS:
+                raise InputError(f"a row has {self.width:,} cells; the limit is {MAX_COLUMNS:,}")
+        self.first = first = open_table(sources[0], options, self.width)
+        # Arrow sets several kilobytes aside for each column of each block that it parses.
+        self.threads = min(threads, MAX_THREADS, 1 + MAX_COLUMNS // 4 // len(first.names))
+        if options.preset and len(names := PRESETS[options.preset]) != len(first.names):
+            raise InputError(
+                f"{sources[0].name} has {len(first.names)} columns, but the {options.preset} "
+                f"preset describes {len(names)}"
+            )
+        if options.preset and not first.named:
+            first.names, first.named = names, True
+        heads = (parse() for parse in self._batches(first.names, ()))
+        if (head := next((batch for batch in heads if batch.rows), None)) is None:
+            raise InputError(f"{sources[0].name} holds no rows")
+        self.types = {name: column.type for name, column in head.columns.items()}
+        self.kinds = {name: head.kind(name) for name in first.names}
+        for name, kind in self.kinds.items():
+            if name in first.index:
+                self.kinds[name] = "saved index"
+            elif kind == "empty" and self.width:
+                self.kinds[name] = "number"
+            elif kind == "number" and counts_rows(head, name):
+                self.kinds[name] = "row numbers"
+        categorical = Finder(first.names).many(options.categorical, "categorical")
+        self.kinds |= dict.fromkeys(categorical, "category")
+        self._held = {name: head.kind(name) for name in first.names if name in first.index}
+        # The narrowest types that have held every value so far.
+        self.dtypes = {"features": options.dtype or "float32", "label": "int64", "id": "int64"}
+
+    def read(self, store: Callable[[], Path]) -> xr.Dataset | Path:
+        """A small table in memory; a large one in a new store, at the path that `store` gives."""
+        planned = None
+        while True:
+            if planned != self.kinds:
+                planned, (names, attrs) = dict(self.kinds), self._plan()
+            with suppress(_Reread):
+                return self._read(store, names, attrs)
+
+    def _read(self, store: Callable[[], Path], names: list[Any], attrs: dict) -> xr.Dataset | Path:
+        with closing(self._parts(attrs["columns"], attrs.get("encoding"))) as parts:
+            held, values = [], 0
+            for part in parts:
+                held.append(part)
+                if (values := values + part["features"].size) > BLOCK_VALUES:
+                    shutil.rmtree(path := store(), ignore_errors=True)  # an earlier attempt
+                    released = (held.pop(0) for _ in range(len(held)))
+                    write_rows(path, map(self._narrow, chain(released, parts)), names)
+                    seal(path, "data", attrs)
+                    return path
+        whole = {name: np.concatenate([part[name] for part in held]) for name in held[0]}
+        single = all(self.types[name] == pa.float32() for name in attrs["columns"]["used"])
+        dtype = self.options.dtype or (
+            "float32" if single and "encoding" not in attrs else "float64"
+        )
+        features = (("sample", "feature"), whole.pop("features").astype(dtype, copy=False))
+        variables = {role: ("sample", column) for role, column in whole.items()}
+        return xr.Dataset({"features": features, **variables}, {"feature": names}, attrs)
+
+    def _plan(self) -> tuple[list[Any], dict[str, Any]]:
+        """The names of the features, and the attributes that say how they were made."""
+        first, encoding = self.first, None
+        if self.fitted:
+            encoding = self.fitted.get("encoding")
+            columns = match_columns(first.names, first.named, self.kinds, self.options, self.fitted)
+        else:
+            columns = choose_columns(first.names, self.kinds, self.options)
+            if self.options.encode:
+                encoding = self._learn(columns)
+        columns["named"] = first.named
+        attrs: dict[str, Any] = {
+            "source": [source.name for source in self.sources],
+            "notes": first.notes,
+        }
+        attrs |= {"columns": columns} | ({"encoding": encoding} if encoding else {})
+        if encoding:
+            return encode.feature_names(encoding), attrs
+        return [name if first.named else int(name) for name in columns["used"]], attrs
+
+    def _learn(self, columns: dict[str, Any]) -> encode.Encoding:
+        kinds = {name: self._held.get(name, self.kinds[name]) for name in columns["used"]}
+        kinds = {name: "number" if kind == "row numbers" else kind for name, kind in kinds.items()}
+        text = [name for name, kind in kinds.items() if kind != "number"]
+        with closing(self._map(lambda batch: batch, list(kinds), text, "Surveying")) as batches:
+            encoding, left_out = encode.learn(batches, kinds, self.options)
+        columns["used"] = [entry["column"] for entry in encoding]
+        columns["left_out"] |= left_out
+        return encoding
+
+    def _parts(
+        self, columns: dict[str, Any], encoding: encode.Encoding | None
+    ) -> Generator[Part, None, None]:
+        used, roles = columns["used"], {role: columns[role] for role in ROLES if role in columns}
+        unsure = ("empty",) if encoding else ("empty", "text")
+        was = dict(self.kinds)
+        watched = [
+            name
+            for name, reason in columns["left_out"].items()
+            if self.kinds[name] in unsure and reason != "not chosen"
+        ]
+        text = [used[i] for i, entry in enumerate(encoding or ()) if entry["kind"] != "number"]
+
+        def convert(batch: Batch) -> tuple[Part, np.ndarray | None]:
+            seen = {name: batch.kind(name, 100) for name in watched}
+            if news := {n: k for n, k in seen.items() if k == "number" or was[n] == "empty" != k}:
+                self.kinds |= news
+                raise _Reread
+            if encoding:
+                features = encode.apply(batch, used, encoding)
+            else:
+                features = np.stack([batch.numbers(name) for name in used], axis=1)
+            gaps = None
+            if not np.isfinite(features).all():
+                if np.isinf(features).any():
+                    name = next(
+                        n for n in used if n not in text and np.isinf(batch.numbers(n)).any()
+                    )
+                    row = int(np.isinf(batch.numbers(name)).argmax())
+                    raise BadCell(
+                        batch, name, row, "is infinite; pass --na if it marks a missing value"
+                    )
+                gaps = np.isnan(features)
+            carried = {role: self._carry(batch, role, name) for role, name in roles.items()}
+            return {"features": features, **carried}, gaps
+
+        wanted = list(dict.fromkeys([*used, *roles.values(), *watched]))
+        as_text = [*text, *watched, *(name for role, name in roles.items() if role == "id")]
+        # Encoding makes rows wider, so it takes fewer at a time.
+        shrink = 1 + len(encode.feature_names(encoding or [])) // len(used) // 3
+        rows, incomplete, missing = 0, 0, np.zeros(len(used), int)
+        with closing(self._map(convert, wanted, as_text, "Parsing", shrink)) as results:
+            for part, gaps in results:
+                rows += len(part["features"])
+                if gaps is not None:
+                    incomplete += int(gaps.any(axis=1).sum())
+                    missing += gaps.sum(axis=0)
+                yield part
+        if not (self.options.allow_missing or self.fitted):
+            refuse_mostly_missing(rows, incomplete, missing, used)
+
+    def _carry(self, batch: Batch, role: str, name: str) -> np.ndarray:
+        """A column that is kept beside the features, without changing any of its values."""
+        if role == "weight":
+            weights = batch.numbers(name)
+            if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+                raise BadCell(batch, name, int(bad.argmax()), "is not a weight, which is 0 or more")
+            return weights
+        dtype = self.dtypes[role]
+        if dtype == "str":
+            text = batch.text(name) if role == "id" else batch.words(name)
+            return text.fill_null("").to_numpy(zero_copy_only=False)
+        try:
+            if role == "id":  # "007" is no integer
+                text = batch.text(name)
+                if not text.null_count and (ids := text.cast(pa.int64())).cast(pa.string()) == text:
+                    return ids.to_numpy()
+            else:
+                values = batch.numbers(name)
+                if dtype == "float64" or (values == np.trunc(values.clip(-(2**53), 2**53))).all():
+                    return values.astype(dtype)
+            wider = "str" if role == "id" else "float64"
+        except (BadCell, pa.ArrowInvalid):
+            wider = "str"
+        if self.dtypes[role] != "str":
+            self.dtypes[role] = wider
+        raise _Reread
+
+    def _narrow(self, part: Part) -> Part:
+        with np.errstate(over="ignore"):
+            features = part["features"].astype(self.dtypes["features"], copy=False)
+        if not self.options.dtype and _loses(part["features"], features):
+            self.dtypes["features"] = "float64"
+            raise _Reread
+        return part | {"features": features}
+
+    def _batches(self, wanted: Sequence[str], text: Sequence[str], shrink: int = 1) -> Generator:
+        yield from self.first.batches(wanted, text, shrink)
+        names = self.first.names
+        for source in self.sources[1:]:
+            table = open_table(source, self.options, self.width)
+            if not table.named and len(table.names) == len(names):
+                table.names = names
+            elif odd := sorted(set(names).symmetric_difference(table.names)):
+                raise InputError(
+                    f"{self.sources[0].name} and {source.name} differ in the columns {listed(odd)}"
+                )
+            yield from table.batches(wanted, text, shrink)
+
+    def _map(
+        self,
+        work: Callable[[Batch], T],
+        wanted: Sequence[str],
+        text: Sequence[str],
+        title: str,
+        shrink: int = 1,
+    ) -> Generator[T, None, None]:
+        """Parse and work on batches in threads, a few ahead of the caller, and in order."""
+
+        def run(parse: Callable[[], Batch]) -> tuple[int, T | None]:
+            batch = parse()
+            return batch.rows, work(batch) if batch.rows else None
+
+        with (
+            stage(title) as report,
+            ThreadPoolExecutor(self.threads) as pool,
+            closing(self._batches(wanted, text, shrink)) as batches,
+        ):
+            total = 0
+            for rows, result in ahead(
+                (pool.submit(run, parse) for parse in batches), self.threads + 1
+            ):
+                if result is not None:
+                    total += rows
+                    report(total, f"{total:,} rows")
+                    yield result
+
+
+def ahead(futures: Iterable[Future[T]], count: int) -> Generator[T, None, None]:
+    """Results in order, with `count` more futures started meanwhile."""
+    waiting: deque[Future[T]] = deque()
+    for future in futures:
+        waiting.append(future)
+        if len(waiting) > count:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def _loses(exact: np.ndarray, rounded: np.ndarray) -> bool:
+    """Whether rounding changed large integers, or values that lie close together far from 0."""
+    if exact is rounded:
+        return False
+    if max(np.fmax.reduce(exact, axis=None), -np.fmin.reduce(exact, axis=None)) > 2**24:
+        large = np.abs(exact) > 2**24
+        if (exact[large] != rounded[large]).any():
+            return True
+    step = max(len(exact) // 64, 1)
+    sample = np.sort(exact[::step], axis=0)  # NaN goes last
+    error = np.fmax.reduce(np.abs(exact[::step] - rounded[::step]), axis=0)
+    last = np.maximum((~np.isnan(sample)).sum(axis=0) - 1, 0)
+    low, lower, upper, high = np.take_along_axis(sample, last * np.c_[[0, 1, 3, 4]] // 4, axis=0)
+    spread = np.where(upper > lower, upper - lower, high - low)
+    return bool(((spread > 0) & (error > 1e-4 * spread)).any())

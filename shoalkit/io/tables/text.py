@@ -1,0 +1,180 @@
+"""Text tables, cut into blocks of whole rows that Arrow parses on any thread."""
+
+import codecs
+import io
+import re
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from shoalkit.errors import InputError
+from shoalkit.io.files import InputFile
+from shoalkit.io.options import MAX_LINE, ReadOptions
+from shoalkit.io.tables.cells import MISSING, Batch, Batches
+from shoalkit.io.tables.dialect import find_layout, unique_names
+
+BLOCK = 2**22  # characters
+MAX_BLOCK = 2**25
+TOTALS = re.compile(rb'(?i)"?(grand )?(totals?|sum):?"?[,;|\t ]+"?[-+]?[\d,;|\t]')
+LINES_IN_CELL = 1000  # a quote that is open for longer is taken to be a stray one
+
+
+class TextTable:
+    def __init__(self, source: InputFile, options: ReadOptions) -> None:
+        self.source, self.options = source, options
+        self.notes: list[str] = []
+        with closing(self._blocks(BLOCK, 0)) as blocks:
+            _, head = next(blocks, (0, b""))
+        if 10 * head.count(0, 0, 1000) > len(head[:1000]):
+            raise self._not_text()
+        self.layout = layout = find_layout(head.decode(), source.name, options)
+        self.names, self.named, self.notes = layout.names, layout.named, layout.notes + self.notes
+        self.index = layout.names[:1] if layout.indexed else []
+
+    def widest(self) -> int:
+        """The most cells in any row."""
+        layout = self.layout
+        with closing(self._blocks(BLOCK, layout.skip)) as blocks:
+            rows = (
+                row for _, text in blocks for _, row in layout.records(text.decode().split("\n"))
+            )
+            return max((len(layout.split(row)) for row in rows), default=0)
+
+    def widen(self, width: int) -> None:
+        """Add numeric columns, for rows that are longer than the first ones."""
+        more = width - len(self.names)
+        self.names = self.layout.names = unique_names(self.names + [""] * more)
+        self.layout.numeric += [True] * more
+
+    def batches(self, wanted: Sequence[str], text: Sequence[str], shrink: int) -> Batches:
+        plain = dict.fromkeys(wanted, pa.string())
+        pairs = zip(self.names, self.layout.numeric, strict=True)
+        numeric = {name for name, is_numeric in pairs if is_numeric}.intersection(wanted)
+        typed = plain | dict.fromkeys(numeric.difference(text), pa.float64())
+        # Each column of a block has a fixed cost, so wide tables get larger blocks.
+        size = min(max(BLOCK, 4096 * len(self.names)), MAX_BLOCK) // shrink
+        with closing(self._blocks(size, self.layout.skip)) as blocks:
+            for line, block in blocks:
+                yield partial(self._parse, block, line, typed, plain)
+
+    def _blocks(self, size: int, skip: int) -> Generator[tuple[int, bytes], None, None]:
+        """Blocks that end between rows, each with the number of its first line."""
+        try:
+            encoding = codecs.lookup(self.options.text_encoding).name
+        except LookupError as error:
+            raise InputError(f"--text-encoding: {error}") from None
+        line = 1 + self.options.skip_rows + skip
+        with self.source.open() as stream:
+            file = io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+            try:
+                for number in range(1, line):
+                    if not self._rest_of_line(file, number):
+                        return
+                block = file.read(size).encode()
+                while block:
+                    lines = _count(block, "\n")
+                    begun = len(block) - block.rfind(b"\n") - 1
+                    rest = [self._rest_of_line(file, line + lines, begun)]
+                    if _odd_quotes(block) != _odd_quotes(rest[0]):
+                        for more in range(1, LINES_IN_CELL):
+                            rest.append(self._rest_of_line(file, line + lines + more))
+                            if _odd_quotes(rest[-1]) or sum(map(len, rest)) > MAX_LINE:
+                                break
+                    following = file.read(size).encode()
+                    block = b"".join([block, *rest])
+                    yield line, block if following else self._without_footer(block)
+                    line, block = line + lines + len(rest), following
+            except UnicodeError:
+                raise self._not_text() from None
+
+    def _rest_of_line(self, file: io.TextIOWrapper, line: int, begun: int = 0) -> bytes:
+        rest = file.readline(max(MAX_LINE - begun, 0) + 1).encode()
+        if begun + len(rest.rstrip(b"\n")) > MAX_LINE:
+            raise InputError(
+                f"{self.source.name}, line {line:,} is longer than the limit of {MAX_LINE:,} bytes"
+            )
+        return rest
+
+    def _without_footer(self, block: bytes) -> bytes:
+        """Spreadsheets end a table with rows of bare delimiters, and often with totals."""
+        end = len(block.rstrip(b",;|\t \n"))
+        start = block.rfind(b"\n", 0, end) + 1
+        if TOTALS.match(block, start):
+            if (note := f"passed over the totals in {self.source.name}") not in self.notes:
+                self.notes.append(note)
+            return block[:start]
+        return block[: block.find(b"\n", end) + 1 or None]
+
+    def _not_text(self) -> InputError:
+        return InputError(
+            f"{self.source.name} is not {self.options.text_encoding} text; if it is a table, pass "
+            "--text-encoding (such as cp1252 or utf-16), or end its name as its format does"
+        )
+
+    def _parse(self, block: bytes, line: int, typed: dict, plain: dict) -> Batch:
+        """Parse a block as it stands if that works, and with more care if not."""
+        layout = self.layout
+
+        def locate(row: int) -> str:
+            number, _ = next(islice(layout.records(block.decode().split("\n")), row, None))
+            return f"{self.source.name}, line {line + number:,}"
+
+        table = None
+        if layout.delimiter != " " and b"#" not in block and not _odd_quotes(block):
+            table = self._read(block, typed)
+        if table is None:
+            records = [record for _, record in layout.records(block.decode().split("\n"))]
+            if records and layout.quote_is_open(records[-1]):
+                raise InputError(f"{locate(len(records) - 1)}: a quote opens here and never closes")
+            if self.options.ragged:
+                gap, width = f"{layout.delimiter}NA", len(self.names)
+                records = [row + gap * (width - len(layout.split(row))) for row in records]
+            clean = "\n".join(records).encode() or b"\n"
+            table = self._read(clean, typed)
+            if table is None:
+                table = self._read(clean, plain)
+            if table is None:
+                widths = [len(layout.split(record)) for record in records]
+                row = next((i for i, n in enumerate(widths) if n != len(self.names)), None)
+                if row is None:
+                    raise InputError(f"{locate(0)} or later: a quote is misplaced")
+                raise InputError(
+                    f"{locate(row)} has {widths[row]:,} cells, but the table has "
+                    f"{len(self.names):,} columns"
+                )
+        chunked = zip(table.column_names, table.columns, strict=True)
+        columns = {name: column.combine_chunks() for name, column in chunked}
+        return Batch(columns, len(table), locate, self.options.na or (), layout.decimal)
+
+    def _read(self, data: bytes, types: dict[str, pa.DataType]) -> pa.Table | None:
+        try:
+            return csv.read_csv(
+                pa.py_buffer(data),
+                csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=self.names
+                ),
+                csv.ParseOptions(delimiter=self.layout.delimiter, newlines_in_values=b'"' in data),
+                csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=[*MISSING, *(self.options.na or ())],
+                    decimal_point=self.layout.decimal or ".",
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+
+
+def _count(data: bytes, character: str) -> int:
+    """Several times faster than `bytes.count`, and other threads run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def _odd_quotes(data: bytes) -> bool:
+    return b'"' in data and _count(data, '"') % 2 == 1

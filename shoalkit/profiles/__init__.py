@@ -1,0 +1,1 @@
+"""The ranks of a parallel run, grouped by their bottlenecks."""

@@ -1,0 +1,98 @@
+"""Caliper's json-split: rows of values that point into a tree of regions."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from shoalkit.errors import InputError
+from shoalkit.io.files import InputFile
+from shoalkit.profiles.readers.model import Bottleneck, Profile, Tally, call_path, choose_metric
+
+RANKS = ("mpi.rank", "rank")
+THREADS = ("omp.thread.id", "pthread.id", "thread.id")
+OUTSIDE = Bottleneck("(outside any region)")
+
+
+def read(source: InputFile, metric: str | None) -> Profile:
+    try:
+        with source.open() as stream:
+            document = json.load(stream)
+        return _profile(source.name, document, metric)
+    except InputError:
+        raise
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{source.name} is cut short or is not JSON: {error}") from None
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{source.name} is not Caliper's json-split: {reason}") from None
+
+
+def _profile(name: str, document: Any, metric: str | None) -> Profile:
+    if not isinstance(document, dict):
+        raise ValueError("it is not an object with 'data', 'columns' and 'nodes'")
+    rows, names, nodes = document["data"], document["columns"], document["nodes"]
+    about = dict(zip(names, document["column_metadata"], strict=True))
+    if not rows:
+        raise InputError(f"{name} holds no rows")
+    for i, row in enumerate(rows):
+        if len(row) != len(names):
+            raise ValueError(f"row {i + 1:,} of 'data' has {len(row)} values, not {len(names)}")
+
+    def numbers(column: str, absent: float, *, whole: bool = False) -> np.ndarray:
+        at, values = names.index(column), np.full(len(rows), absent, float)
+        for i, row in enumerate(rows):
+            if (cell := row[at]) is not None:
+                try:
+                    direct = about[column]["is_value"] or column == path
+                    values[i] = value = float(cell if direct else nodes[cell]["label"])
+                    if whole and not (0 <= value < 2**53 and value.is_integer()):
+                        raise ValueError
+                except (ValueError, TypeError, IndexError):
+                    raise ValueError(f"row {i + 1:,} has {cell!r:.60} as {column!r}") from None
+        return values
+
+    keys = [column for column in (*RANKS, *THREADS) if column in names]
+    if not keys or keys[0] not in RANKS:
+        raise InputError(f"{name} has no column 'mpi.rank'; have Caliper group by it")
+    trees = [n for n in names if not about[n]["is_value"] and n not in keys]
+    path = "path" if "path" in names or not trees else trees[0]
+    metrics = [n for n in names if about[n]["is_value"] and n not in keys]
+    times = sorted((n for n in metrics if "time" in n), key=_inclusive)
+    chosen = choose_metric(name, metric or (times or ["time"])[0], metrics)
+    if path not in names:
+        raise KeyError(path)
+
+    places = np.stack([numbers(key, -1, whole=True) for key in keys], axis=1).astype(np.int64)
+    if (ranked := places[:, 0] >= 0).sum() == 0:
+        raise InputError(f"{name} gives no row a rank")
+    threads, thread = np.unique(places[ranked].clip(0), axis=0, return_inverse=True)
+    values, node = numbers(chosen, 0)[ranked], numbers(path, -1, whole=True)[ranked]
+    paths, tally = _paths(nodes), Tally(name, np.add)
+    order = np.argsort(node, kind="stable")
+    for part in np.split(order, np.flatnonzero(np.diff(node[order])) + 1):
+        if (at := int(node[part[0]])) >= len(nodes):
+            raise ValueError(f"a row points to node {at}, but there are {len(nodes)} nodes")
+        tally.add(paths[at] if at >= 0 else OUTSIDE, thread[part], values[part])
+        if _inclusive(chosen) and at >= 0 and (parent := nodes[at].get("parent")) is not None:
+            tally.add(paths[parent], thread[part], -values[part])
+    for column in tally.columns.values():
+        column.clip(0, out=column)
+    profile = tally.shares(threads[:, 0], "Caliper", chosen)
+    if not ranked.all():
+        profile.notes.append(f"{np.count_nonzero(~ranked):,} rows without a rank are left out")
+    return profile
+
+
+def _inclusive(column: str) -> bool:
+    return "inclusive" in column or "(inc)" in column
+
+
+def _paths(nodes: list[dict[str, Any]]) -> list[Bottleneck]:
+    paths: list[Bottleneck] = []
+    for i, node in enumerate(nodes):
+        label, parent = str(node["label"]), node.get("parent")
+        if parent is not None and parent not in range(i):
+            raise ValueError(f"the parent of node {i} is not an earlier node")
+        paths.append(call_path(label, None if parent is None else paths[parent]))
+    return paths

@@ -1,0 +1,67 @@
+"""Periscope's XML: findings, each with a severity in percent and the processes that have it."""
+
+import math
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from shoalkit.errors import InputError
+from shoalkit.io.files import InputFile
+from shoalkit.profiles.readers import markup
+from shoalkit.profiles.readers.markup import whole_number
+from shoalkit.profiles.readers.model import (
+    Bottleneck,
+    Profile,
+    Tally,
+    check_size,
+    choose_metric,
+    position,
+)
+
+
+def read(source: InputFile, metric: str | None) -> Profile:
+    choose_metric(source.name, metric or "severity", ["severity"])
+    tally, ranks = Tally(source.name, np.maximum), []
+    stated = configured = 0
+
+    def take(element: Element) -> None:
+        nonlocal stated, configured
+        if element.tag == "numProcs":
+            stated = whole_number(element.text, "numProcs")
+        elif element.tag == "execObj":
+            ranks.append(whole_number(element.get("process"), "process"))
+            if ranks[-1] >= stated > 0:
+                raise ValueError(f"process {ranks[-1]} is named, but numProcs is {stated}")
+        else:
+            name, context = element.findtext("name", "").strip(), element.find("context")
+            if not name or context is None or not ranks:
+                raise ValueError("a property needs a name, and a context with an execObj")
+            if (processes := context.get("Config", "").partition("x")[0]).isdecimal():
+                configured = max(configured, int(processes))
+            rows = ranks[0] if len(ranks) == 1 else np.array(ranks)
+            tally.add(_bottleneck(name, context), rows, _severity(element))
+            ranks.clear()
+
+    with source.open() as stream:
+        markup.parse(stream, source.name, "Experiment", {"numProcs", "execObj", "property"}, take)
+    if not (count := max(stated or configured, tally.rows)):
+        raise InputError(f"{source.name} has no findings, and names no processes")
+    check_size(source.name, count, 0)
+    return tally.findings(np.arange(count), "Periscope")
+
+
+def _bottleneck(name: str, context: Element) -> Bottleneck:
+    # Neither ID nor RegionId will do: one ID has several names, and one line several RegionIds.
+    place = position(context.get("FileName"), context.get("RFL"))
+    kind = context.get("Region") or context.get("RegionType", "")
+    return Bottleneck(" ".join(name.split()), kind, place or context.get("RegionId", ""))
+
+
+def _severity(element: Element) -> float:
+    text = element.findtext("severity", "")
+    try:
+        if 0 <= (severity := float(text)) < math.inf:
+            return severity
+    except ValueError:
+        pass
+    raise ValueError(f"a property's severity must be a number from 0, not {text[:60]!r}")

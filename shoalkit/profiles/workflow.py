@@ -1,0 +1,147 @@
+"""From a parallel run's profile to its groups of ranks and their bottlenecks."""
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from shoalkit.clustering.base.settings import check_number
+from shoalkit.io.options import ReadOptions
+from shoalkit.io.output import store
+from shoalkit.io.output.export import export
+from shoalkit.io.output.workspace import Workspace
+from shoalkit.profiles.description import describe, summarize
+from shoalkit.profiles.grouping import group_ranks
+from shoalkit.profiles.options import ProfileOptions, ProfileOutput, TableOptions
+from shoalkit.profiles.readers import read_profile
+from shoalkit.profiles.readers.model import Profile
+from shoalkit.progress import stage
+from shoalkit.workflows import steps
+from shoalkit.workflows.cluster import ClusterOptions
+from shoalkit.workflows.options import FitOptions
+from shoalkit.workflows.report import reported
+
+RESOLUTION = 2.0  # at the usual threshold; a lower one asks for finer groups
+LEAST_RESOLUTION = 0.02  # of the highest severity, for tables in larger units than percent
+
+
+def analyze_profile(
+    path_or_matrix: Any,
+    *,
+    threshold: float = ProfileOptions.threshold,
+    metric: str | None = None,
+    resolution: float | None = None,
+    n_clusters: int | str = "auto",
+    k_range: tuple[int, int] | None = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Find the ranks of a parallel run that behave alike, and what slows each group.
+
+    Parameters
+    ----------
+    path_or_matrix
+        A Periscope, CUBE or Caliper file, a TAU folder or a table; or severities in memory, as
+        ranks by bottlenecks or as a frame of process, property, region and severity.
+    threshold
+        A group's bottlenecks are those with a mean severity above this.
+    metric
+        What to measure, if not exclusive time or the column "severity".
+    resolution
+        Groups differ by at least this in some severity: 2, or less with a threshold below 5.
+    n_clusters, k_range, random_state, n_jobs
+        As for `FuzzyCMeans`.
+    **options
+        How to read a table: `id` (the column of ranks), `drop`, `delimiter` and so on.
+
+    Returns
+    -------
+    A Dataset with `labels(process)`, `membership(process, cluster)`, `predicted(process,
+    bottleneck)`, `severity(cluster, bottleneck)` and `ranks(cluster)`, among others.
+    `attrs["summary"]["groups"]` lists each group's bottlenecks in order.
+    """
+    _check(threshold, resolution)
+    reading = ReadOptions(**asdict(TableOptions(**options)))
+    with ExitStack() as stack:
+        scratch = cache(lambda: Path(stack.enter_context(TemporaryDirectory(prefix="shoalkit-"))))
+        found = read_profile(path_or_matrix, metric, reading, scratch)
+    settings = {"n_clusters": n_clusters, "k_range": k_range, "random_state": random_state}
+    return _analyze(found, threshold, resolution, settings | {"n_jobs": n_jobs})
+
+
+@reported
+def profile(
+    path: str, output: ProfileOutput, options: ProfileOptions, table: Any, where: ClusterOptions
+) -> dict[str, Any]:
+    """Analyse a profile into a result store, and give the summary."""
+    _check(options.threshold, options.resolution)
+    settings = FitOptions(k=options.k, seed=options.seed).settings()
+    with ExitStack() as stack:
+        space, *exports = (
+            stack.enter_context(steps.reserve(name, output.overwrite, path, table=as_table))
+            for name, as_table in ((output.output, False), (output.export, True))
+            if name is not None
+        )
+        with stage("Reading"):
+            reading = ReadOptions(**asdict(table))
+            found = read_profile(path, options.metric, reading, lambda: space.run)
+        with steps.computing(where) as limits:
+            result = _analyze(found, options.threshold, options.resolution, settings | limits)
+        write_store(space, result.assign_attrs(source=[path]), "result")
+        for other in exports:
+            write_table(other, result)
+        for finished in (space, *exports):
+            finished.publish()
+    return result.attrs["summary"] | {"output": output.output}
+
+
+def _check(threshold: float, resolution: float | None) -> None:
+    check_number("threshold", threshold, 0)
+    if resolution is not None:
+        check_number("resolution", resolution, 1e-12)
+
+
+def _analyze(
+    found: Profile, threshold: float, resolution: float | None, settings: dict[str, Any]
+) -> xr.Dataset:
+    highest = float(found.values.max(initial=0))
+    if resolution is None:
+        finer = min(threshold / ProfileOptions.threshold, 1)
+        resolution = max(RESOLUTION * finer, LEAST_RESOLUTION * highest)
+    about = about_run(found) | {"threshold": float(threshold), "resolution": float(resolution)}
+    if not highest:
+        result = describe(found, np.ones((len(found.ranks), 1)), threshold)
+    else:
+        with stage("Grouping"):
+            groups = group_ranks(
+                found.values, resolution, gappy=found.whole is None, settings=settings
+            )
+        result = describe(found, groups.membership, threshold)
+        model = groups.estimator.to_dataset()
+        model = model.assign_coords(feature=result["bottleneck"].values[groups.columns])
+        result = model.assign_coords(result.coords).assign(result.data_vars)
+        about |= {"gaps": groups.gaps and asdict(groups.gaps)}
+    return result.assign_attrs(profile=about, summary=summarize(result, about, found.notes))
+
+
+def about_run(found: Profile) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in ("format", "metric", "whole", "unit")}
+
+
+def write_store(space: Workspace, result: xr.Dataset, kind: str) -> None:
+    steps.write(space.draft, result)
+    store.seal(space.draft, kind, result.attrs)
+
+
+def write_table(space: Workspace, result: xr.Dataset) -> None:
+    """Each rank's group, its membership of it, and the bottlenecks predicted for it."""
+    titles = result["bottleneck"].values
+    predicted = np.array(["; ".join(titles[row]) for row in result["predicted"].values], object)
+    extra = {"membership": result["membership"].max("cluster"), "predicted": ("process", predicted)}
+    export(space.draft, result[["labels"]].assign(extra), None, space.output, list(extra))

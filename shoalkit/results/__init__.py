@@ -1,0 +1,1 @@
+"""What a result is and says, for the terminal, JSON, HTML and Jupyter."""

@@ -1,0 +1,1 @@
+"""Which worker gets which blocks: first placement, and work stealing."""

@@ -1,0 +1,78 @@
+"""Turning NumPy and Dask arrays into pieces that any thread or worker can fetch for itself."""
+
+import tempfile
+from collections import Counter
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shoalkit.runtime.data.blocks import Pieces, working_type
+from shoalkit.waiting import wait_for
+
+
+def pieces_of(array: Any, client: Any, budget: int) -> Pieces:
+    """Pieces of an array whose first axis is its rows.
+
+    Where each chunk of a Dask array can be computed on its own, as from a store, that is left
+    to whoever needs it. Other arrays are computed once, and kept by Dask or on this machine.
+    """
+    dtype = working_type(array.dtype)
+    if isinstance(array, np.ndarray):
+        return Pieces([0, len(array)], {0: lambda: array}, dtype, held=True)
+
+    import dask
+    from dask.core import flatten, istask
+    from dask.sizeof import sizeof
+    from distributed import futures_of
+
+    array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+    graph, keys = dict(array.__dask_graph__()), list(flatten(array.__dask_keys__()))
+    offsets = [0, *np.cumsum(array.chunks[0]).tolist()]
+    # Every worker gets the whole graph, so it must not carry the data.
+    needs_dask = client and (futures_of(array) or sizeof(graph) > array.nbytes / 10)
+    if not needs_dask and (recipes := _recipes(graph, keys)):
+        fetch = [partial(dask.get, *pair) for pair in zip(recipes, keys, strict=True)]
+        return Pieces(
+            offsets, dict(enumerate(fetch)), dtype, held=not any(map(istask, graph.values()))
+        )
+    if client:
+        from shoalkit.runtime.dask.worker import kept_by_dask
+
+        futures = futures_of(client.persist(array))
+        return kept_by_dask(offsets, sorted(futures, key=lambda future: future.key[1]), dtype)
+    if array.size * dtype.itemsize <= budget:
+        target = np.empty(array.shape, dtype)
+    else:
+        with tempfile.TemporaryFile() as spool:
+            target = np.memmap(spool, dtype, "w+", shape=array.shape)
+    array.store(target, lock=False, scheduler="threads")
+    return pieces_of(target, None, budget)
+
+
+def with_known_lengths(array: Any, client: Any, budget: int) -> Any:
+    """Count the rows of chunks that lack a length, keeping what that computes if it fits."""
+    if not np.isnan(sum(array.shape)):
+        return array
+    if client or array.blocks[0].compute().nbytes * array.numblocks[0] * 2 <= budget:
+        array = array.persist()
+    if client:
+        from distributed import futures_of
+
+        wait_for(client, futures_of(array))
+    return array.copy().compute_chunk_sizes()
+
+
+def _recipes(graph: dict[Any, Any], keys: list[Any]) -> list[dict[Any, Any]] | None:
+    """Each key's own part of the graph, or None if that would repeat work many times."""
+    from dask.core import istask
+    from dask.optimization import cull
+
+    recipes, uses = [], Counter[Any]()
+    for key in keys:
+        recipes.append(cull(graph, [key])[0])
+        tasks = [name for name, node in recipes[-1].items() if istask(node)]
+        uses.update(tasks)
+        if any(uses[name] > 2 for name in tasks):
+            return None
+    return recipes

@@ -1,0 +1,140 @@
+"""The blocks that one process holds, and its share of a pass: map, then combine."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, Cutter, Pieces
+from shoalkit.runtime.threads.pool import Crew, take
+
+Work = Callable[[Block], Any]
+Merge = Callable[[Any, Any], Any]
+
+
+@dataclass
+class BlockSource:
+    """All that it takes to build any block, anywhere."""
+
+    edges: np.ndarray
+    rows: Pieces
+    weights: Pieces | None
+
+
+class Visit(NamedTuple):
+    seconds: float
+    fresh: bool  # the block was new here, so it was loaded and had no memo
+
+
+class BlockCache:
+    """Keeps blocks and their memos within `budget` bytes, and reads the rest again each pass."""
+
+    def __init__(self, source: BlockSource, threads: int, budget: int) -> None:
+        self._edges, self._free = source.edges.tolist(), budget
+        self._rows = Cutter(source.rows, threads)
+        self._weights = Cutter(source.weights, threads) if source.weights else None
+        self._crew = Crew(threads)
+        self._blocks: dict[int, Block] = {}
+        self._memos: dict[int, dict[str, Any]] = {}
+        self._block_bytes: dict[int, int] = {}
+        self._memo_bytes: dict[int, int] = {}
+        self._lock = threading.Lock()
+        # The pass under way: blocks not yet begun, when the others began, and those that are done.
+        self.queue: deque[int] = deque()
+        self.active: dict[int, float] = {}
+        self.visits: list[Visit] = []
+
+    def run(self, work: Work, merge: Merge, indices: Sequence[int]) -> tuple[Any, float]:
+        """The merged work on these blocks (None if there are none), and the seconds it took."""
+        started = time.perf_counter()
+        self.active, self.visits = {}, []
+        # Threads start far apart, so that they seldom wait for the same piece.
+        step = max(1, -(-len(indices) // self._crew.size))
+        runs = [indices[at : at + step] for at in range(0, len(indices), step)]
+        self.queue = queue = deque(i for turn in zip_longest(*runs) for i in turn if i is not None)
+
+        def drain() -> list[Any]:
+            merged: list[Any] = []
+            while (index := take(queue)) is not None:
+                value = self._visit(index, work)
+                merged = [merge(merged[0], value) if merged else value]
+            return merged
+
+        try:
+            parts = self._crew.together(drain, queue.clear, len(indices))
+        finally:
+            for cutter in filter(None, (self._rows, self._weights)):
+                cutter.clear()
+        values = [value for part in parts for value in part]
+        return reduce(merge, values) if values else None, time.perf_counter() - started
+
+    def give_up(self, count: int) -> list[int]:
+        """Take up to `count` blocks that have not begun out of the pass under way."""
+        given: list[int] = []
+        with suppress(IndexError):
+            while len(given) < count:
+                given.append(self.queue.pop())
+        return given
+
+    def knows(self, index: int) -> bool:
+        return index in self._memos
+
+    def holds(self, index: int) -> bool:
+        return index in self._blocks
+
+    def keep_only(self, indices: Sequence[int]) -> None:
+        with self._lock:
+            for index in self._memo_bytes.keys() - set(indices):
+                self._drop_block(index)
+                self._memos.pop(index, None)
+                self._free += self._memo_bytes.pop(index)
+
+    def close(self) -> None:
+        self.queue.clear()
+        self.keep_only([])
+        self._crew.close()
+
+    def _visit(self, index: int, work: Work) -> Any:
+        self.active[index] = time.perf_counter()
+        block, size, fresh = self._blocks.get(index), 0, not self.knows(index)
+        if block is None:
+            start, stop = self._edges[index : index + 2]
+            rows, size = self._rows.cut(start, stop)
+            weights, more = self._weights.cut(start, stop) if self._weights else (NO_WEIGHTS, 0)
+            block, size = (
+                Block(index, start, rows, weights, self._memos.get(index, {})),
+                size + more,
+            )
+        value = work(block)
+        self._keep(block, size)
+        self.visits.append(Visit(time.perf_counter() - self.active.pop(index), fresh))
+        return value
+
+    def _keep(self, block: Block, size: int) -> None:
+        """Memos come first: they are small, and save more time for each byte."""
+        index, memo_size = block.index, sum([part.nbytes for part in block.memo.values()])
+        with self._lock:
+            self._free += self._memo_bytes.get(index, 0) - memo_size
+            self._memos[index], self._memo_bytes[index] = block.memo, memo_size
+            if index not in self._blocks and size <= max(self._free, 0):
+                self._blocks[index] = block
+                self._free -= size
+                if size:
+                    self._block_bytes[index] = size
+            while self._free < 0 and self._block_bytes:
+                self._drop_block(next(reversed(self._block_bytes)))
+            if self._free < 0:
+                block.memo.clear()
+                self._free += memo_size
+                self._memo_bytes[index] = 0
+
+    def _drop_block(self, index: int) -> None:
+        self._blocks.pop(index, None)
+        self._free += self._block_bytes.pop(index, 0)

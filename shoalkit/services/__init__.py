@@ -1,0 +1,1 @@
+"""Web services grouped by their request curves, and placed on servers."""

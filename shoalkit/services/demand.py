@@ -1,0 +1,98 @@
+"""Requests counted into one curve for each service."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from dask.utils import parse_timedelta
+
+from shoalkit.errors import InputError
+from shoalkit.services.logs.requests import Columns, Requests
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+WIDTHS: tuple[float, ...] = (
+    *(1, 2, 5, 10, 30),
+    *(MINUTE * n for n in (1, 2, 5, 10, 15, 30)),
+    *(HOUR * n for n in (1, 2, 3, 6, 12)),
+    *(DAY * n for n in (1, 2, 7, 28, 364)),
+)
+FEWEST_BINS, MOST_BINS = 20, 250  # for the default width
+MAX_BINS, MAX_VALUES = 100_000, 2**27
+STRAY = 10  # a request this many spans away from the rest has a wrong clock
+
+
+def parse_duration(text: str, option: str) -> float:
+    """Seconds in a text such as "10min"."""
+    try:
+        seconds = float(parse_timedelta(re.sub("mins?$", "m", str(text))))
+    except (ValueError, KeyError, IndexError, OverflowError):
+        seconds = 0
+    if not 0 < seconds < 1e10:
+        raise InputError(f"--{option} takes a time such as 500ms, 30s, 10min or 1h, not {text!r}")
+    return seconds
+
+
+@dataclass
+class Demand:
+    """What a log asks of each service, and when. Times are seconds since 1970."""
+
+    requests: Requests
+    first: float
+    last: float
+    counts: np.ndarray
+    totals: np.ndarray  # of the costs
+
+    @classmethod
+    def of(cls, requests: Requests) -> "Demand":
+        low, high = np.quantile(requests.sample(), [0.01, 0.99], method="nearest")
+        margin = STRAY * max(high - low, DAY)
+        found = cls(requests, np.inf, -np.inf, *np.zeros((2, len(requests.services))))
+        for times, codes, costs in requests.between(low - margin, high + margin):
+            found.first, found.last = min(found.first, times[0]), max(found.last, times[-1])
+            found.counts += np.bincount(codes, minlength=len(found.counts))
+            found.totals += np.bincount(codes, costs, len(found.counts))
+        return found
+
+    def slices(self) -> Iterator[Columns]:
+        return self.requests.between(self.first, self.last + 1)
+
+    def starts(self, width: float) -> np.ndarray:
+        """When each bin starts, in UTC."""
+        first, last = self.first // width, self.last // width
+        if last - first >= MAX_BINS:
+            raise InputError(
+                f"the log would have {last - first + 1:,.0f} bins, and the limit is "
+                f"{MAX_BINS:,}; choose a wider --bin"
+            )
+        return (np.arange(first, last + 1) * width * 1000).round().astype("M8[ms]")
+
+    def default_width(self, kept: np.ndarray) -> float:
+        """The finest round width at which curves are more than noise and empty bins."""
+        span, sample = self.last - self.first, self.requests.sample()
+        widths = [width for width in WIDTHS if span / width <= MOST_BINS] or [span / MOST_BINS]
+        for width, wider in zip(widths, [*widths[1:], np.inf], strict=True):
+            bins = span / width
+            busy = len(np.unique(sample // width)) >= 0.75 * bins
+            if span / wider < FEWEST_BINS or (busy and np.median(self.counts[kept]) >= 4 * bins):
+                break
+        return width
+
+    def of_services(self, kept: np.ndarray, width: float) -> np.ndarray:
+        rows = np.full(len(self.counts), len(kept))  # the others share a last row
+        rows[kept] = np.arange(len(kept))
+        return self.curves(rows, len(kept) + 1, width)[:-1]
+
+    def curves(self, rows: np.ndarray, n_rows: int, width: float) -> np.ndarray:
+        """Cost in each bin, with each service added to the row that `rows` gives it."""
+        bins = len(self.starts(width))
+        if n_rows * bins > MAX_VALUES:
+            raise InputError(
+                f"{n_rows:,} curves of {bins:,} bins exceed the limit of {MAX_VALUES:,} values; "
+                "raise --bin or --min-requests, or lower --depth"
+            )
+        curves = np.zeros(n_rows * bins)
+        for times, codes, costs in self.slices():
+            places = np.minimum(times // width - self.first // width, bins - 1).astype(np.intp)
+            np.add.at(curves, rows[codes] * bins + places, costs.astype(np.float64))
+        return curves.reshape(n_rows, bins)

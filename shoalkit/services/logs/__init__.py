@@ -1,0 +1,1 @@
+"""Web logs as requests in time order."""
