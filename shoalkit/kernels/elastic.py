@@ -1,4 +1,4 @@
-"""Squared distances between unit series that forgive a shift or a warp, LANES at a time."""
+"""Squared DTW and shape-based distances between unit series, LANES pairs at a time."""
 
 import numpy as np
 from numpy import ndarray
@@ -8,15 +8,17 @@ from shoalkit.kernels.series import products
 from shoalkit.kernels.simd import LANES, fma, load, maximum, minimum, splat, store, total, where
 
 EUCLIDEAN, SHAPE, DTW = range(3)
-SHORTLIST = 16  # the same on every CPU, so that labels are too
-FAR = 1e30
+# Prototypes that are measured for a series: one vector of the widest CPU. It must not follow
+# LANES, or labels would depend on the CPU.
+SHORTLIST = 16
+FAR = 1e30  # stands for infinity, with room in float32 to add to it
 
 
 @helper
 def _warped(
-    x: ndarray, table: ndarray, g: int, band: int, toll: float, limit: float, line: ndarray
+    x: ndarray, table: ndarray, g: int, band: int, penalty: float, limit: float, line: ndarray
 ) -> object:
-    """DTW with a toll on each step off the diagonal. Gives up once all lanes pass `limit`."""
+    """DTW that adds `penalty` for each step off the diagonal; FAR once all lanes pass `limit`."""
     n, far, one = len(x), splat(np.float32(FAR), LANES), splat(np.float32(1), LANES)
     for j in range(n + 1):
         store(line, j * LANES, far)
@@ -28,8 +30,8 @@ def _warped(
         for j in range(low, min(n, i + band + 1)):
             gap = load(table, (g * n + j) * LANES, LANES) - value
             cost, above = gap * gap, load(line, (j + 1) * LANES, LANES)
-            # Only one sum and one minimum wait for the cell to the left.
-            left = minimum(cost + minimum(corner, above + toll), left + (cost + toll))
+            # Grouped so that only one addition and one minimum depend on the previous cell.
+            left = minimum(cost + minimum(corner, above + penalty), left + (cost + penalty))
             store(line, (j + 1) * LANES, left)
             corner, least = above, minimum(least, left)
         if i % 8 == 7 and total(where(least > limit, one, 0)) == LANES:
@@ -58,14 +60,14 @@ def _shifted(x: ndarray, table: ndarray, g: int, line: ndarray) -> object:
 
 @kernel
 def lower_triangle(
-    series: ndarray, table: ndarray, kind: int, band: int, toll: float, first: int, out: ndarray
+    series: ndarray, table: ndarray, kind: int, band: int, penalty: float, first: int, out: ndarray
 ) -> None:
     """Distances from `series`, which are the table's from `first` on, to all before them."""
     line = np.empty((series.shape[1] + 2) * LANES, np.float32)
     for i in range(len(series)):
         for g in range((first + i) // LANES + 1):
             if kind == DTW:
-                found = _warped(series[i], table, g, band, toll, FAR, line)
+                found = _warped(series[i], table, g, band, penalty, FAR, line)
             else:
                 found = _shifted(series[i], table, g, line)
             store(out, i * out.shape[1] + g * LANES, found)
@@ -81,13 +83,14 @@ def nearest_prototypes(
     prototypes: ndarray,
     kind: int,
     band: int,
-    toll: float,
+    penalty: float,
     out: ndarray,
 ) -> None:
-    """For each series, a prototype that decides its cluster.
+    """For each series, the prototype whose cluster it joins.
 
-    Candidates come in order of correlation. Only the shortlist is measured, and not even that if
-    it names one cluster, unless the first's correlation is below its `reach`: then all are.
+    The candidates are the SHORTLIST prototypes that correlate best with the series, or all of them
+    if the best correlation is below that prototype's `reach`. If the candidates belong to one
+    cluster, the first is taken. Otherwise the nearest under the metric is.
     `coarse` and `prototypes` are the series and the table's rows at the metric's resolution.
     """
     count, n = prototypes.shape
@@ -109,7 +112,7 @@ def nearest_prototypes(
                 for t in range(n):
                     tile[0, t, lane] = candidate[t]
             if kind == DTW:
-                store(found, 0, _warped(coarse[i], tile, 0, band, toll, best, line))
+                store(found, 0, _warped(coarse[i], tile, 0, band, penalty, best, line))
             else:
                 store(found, 0, _shifted(coarse[i], tile, 0, line))
             for lane in range(min(LANES, wanted - start)):
@@ -134,7 +137,7 @@ def _rank(scores: ndarray, count: int, wanted: int, ranked: ndarray) -> int:
 
 
 @kernel
-def warp_paths(series: ndarray, model: ndarray, band: int, toll: float, out: ndarray) -> None:
+def warp_paths(series: ndarray, model: ndarray, band: int, penalty: float, out: ndarray) -> None:
     """For each series and each time of `model`, the series' time that DTW matches to it."""
     n = len(model)
     costs = np.empty((n + 1, n + 1))
@@ -144,13 +147,13 @@ def warp_paths(series: ndarray, model: ndarray, band: int, toll: float, out: nda
     for s in range(len(series)):
         for i in range(n):
             for j in range(max(0, i - band), min(n, i + band + 1)):
-                before = min(costs[i, j], min(costs[i, j + 1], costs[i + 1, j]) + toll)
+                before = min(costs[i, j], min(costs[i, j + 1], costs[i + 1, j]) + penalty)
                 costs[i + 1, j + 1] = before + (model[i] - series[s, j]) ** 2
         j = n - 1
         for i in range(n - 1, -1, -1):
             last = j
-            while j and costs[i + 1, j] + toll < min(costs[i, j], costs[i, j + 1] + toll):
+            while j and costs[i + 1, j] + penalty < min(costs[i, j], costs[i, j + 1] + penalty):
                 j -= 1
             out[s, i] = (j + last) / 2
-            if j and costs[i, j] <= costs[i, j + 1] + toll:
+            if j and costs[i, j] <= costs[i, j + 1] + penalty:
                 j -= 1

@@ -27,8 +27,8 @@ from shoalkit.kernels.simd import (
 )
 from shoalkit.kernels.tiles import fill_tile
 
-BATCH = 256  # rows whose memberships exist at once
-SPAN = 2 * LANES  # rows in a vector
+BATCH = 256  # rows whose memberships are held at once, few enough to stay in the cache
+SPAN = 2 * LANES  # rows in a vector: two registers, so that their latencies overlap
 # Weighted sums over rows: of 1, u^m d^2, u^2, -u ln u and u^2 d^2.
 TOTALS = MASS, OBJECTIVE, CRISPNESS, ENTROPY, COMPACTNESS = range(5)
 
@@ -197,7 +197,7 @@ def _accumulate(
 ) -> None:
     """Add the product of the table and the batch, four centres at a time.
 
-    This needs no memory, so the `following` batch of rows is fetched meanwhile, line by line.
+    Its operands are in the cache, so the rows from `following` on are prefetched meanwhile.
     """
     k, line = len(sums), 64 // rows.itemsize
     ahead, last = following * rows.shape[1], (following + BATCH) * rows.shape[1]

@@ -1,6 +1,11 @@
-"""Compiling kernels, with a disk cache that is safe to share between processes and hosts."""
+"""Compiling kernels, with a disk cache that is safe to share between processes and hosts.
+
+Whatever we use of numba and llvmlite beyond their documented interfaces is in this module, and
+`tests/kernels/test_jit.py` checks it.
+"""
 
 import hashlib
+import re
 import threading
 from collections.abc import Callable
 from functools import cache, wraps
@@ -10,6 +15,7 @@ from typing import Any
 
 import llvmlite.binding
 import numba
+from llvmlite import ir
 
 # numba's own settings win, so that code for a narrower CPU can be built and tested anywhere.
 CPU_NAME: str = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
@@ -18,25 +24,28 @@ if CPU_FEATURES is None:
     CPU_FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_KERNEL_IMPORT = re.compile(
+    r"^(?:from|import) shoalkit\.kernels(\.\w+| import \([^)]*| import .*)", re.MULTILINE
+)
 _lock = threading.Lock()
 
-# For loops that only kernels call.
+# For functions that only kernels call. Leaving out the wrapper for Python shortens compiling.
 helper = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function` on first use, for calls from Python.
 
-    numba's cache takes no lock and watches one source file. So each combination of argument
-    types, CPU and kernel sources gets a cache entry under its own name: writers that race then
-    write the same thing, and an edited helper is never missed.
+    numba's cache takes no lock and notices edits to the function's own file only. It names its
+    files after `__qualname__`, so we put a hash of the argument types, the CPU and the sources in
+    that name. Processes that race then write the same bytes, and an edited helper is never missed.
     """
     latest: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     @wraps(function)
     def call(*args: Any) -> Any:
-        # A cheap guess at the types, which numba checks: working them out costs more than a
-        # small kernel does.
+        # `numba.typeof` costs more than a small kernel does, so try the version that last served
+        # similar arguments. It raises TypeError if it does not fit these.
         guess = (getattr(args[0], "dtype", None), *map(type, args))
         try:
             return latest[guess](*args)
@@ -50,7 +59,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def _compile(function: FunctionType, types: tuple[Any, ...]) -> Callable[..., Any]:
-    identity = f"{_sources()} {CPU_NAME} {CPU_FEATURES} {numba.__version__} {types}"
+    sources = [_read(path) for path in sorted(source_files(Path(function.__code__.co_filename)))]
+    identity = f"{sources} {CPU_NAME} {CPU_FEATURES} {numba.__version__} {types}"
     twin = FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     try:
@@ -60,5 +70,36 @@ def _compile(function: FunctionType, types: tuple[Any, ...]) -> Callable[..., An
 
 
 @cache
-def _sources() -> str:
-    return "".join(path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py")))
+def source_files(path: Path) -> set[Path]:
+    """A module's file, and those of the kernel modules that it imports, directly or not."""
+    names = re.findall(r"\w+", " ".join(_KERNEL_IMPORT.findall(_read(path))))
+    imported = {Path(__file__).with_name(f"{name}.py") for name in names} - {path}
+    return {path}.union(*(source_files(other) for other in imported if other.exists()))
+
+
+@cache
+def _read(path: Path) -> str:
+    return path.read_text("utf-8")
+
+
+class Emitter:
+    """What an intrinsic needs of numba's code generator."""
+
+    def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
+        self._context, self.builder = context, builder
+
+    def llvm_type(self, numba_type: Any) -> ir.Type:
+        return self._context.get_value_type(numba_type)
+
+    def convert(self, value: ir.Value, given: Any, wanted: Any) -> ir.Value:
+        """A scalar of one numba type as another."""
+        return self._context.cast(self.builder, value, given, wanted)
+
+    def data(self, array_type: Any, array: ir.Value) -> ir.Value:
+        """The pointer to an array's first item."""
+        return self._context.make_array(array_type)(self._context, self.builder, array).data
+
+
+def lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """An intrinsic's code generator, from `emit(emitter, *arguments)`."""
+    return lambda context, builder, _, args: emit(Emitter(context, builder), *args)

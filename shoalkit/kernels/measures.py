@@ -17,8 +17,8 @@ from shoalkit.kernels.simd import (
     total,
 )
 
-STRETCH = 64  # rows that stay in the cache while their columns are summed, WIDE at a time
-SPAN = 2 * WIDE  # centres measured at once
+CACHED_ROWS = 64  # few enough to stay in the cache while their columns are summed, WIDE at a time
+CENTERS_AT_ONCE = 2 * WIDE  # with four rows, their sums fill the registers of AVX2
 
 
 @kernel
@@ -29,13 +29,13 @@ def moments(rows: ndarray, weights: ndarray, origin: ndarray, out: ndarray) -> N
     Rows of weight 0 are not read; empty `weights` mean 1.
     """
     (n, d), width = rows.shape, out.shape[1]
-    for start in range(0, n, STRETCH):
+    for start in range(0, n, CACHED_ROWS):
         for f in range(0, d, WIDE):
             zero = load(origin, f, WIDE)
             first, second = load(out, f, WIDE), load(out, width + f, WIDE)
             check = load(out, 2 * width + f, WIDE)
-            for i in range(start, min(start + STRETCH, n)):
-                prefetch(rows, (i + STRETCH) * d + f)
+            for i in range(start, min(start + CACHED_ROWS, n)):
+                prefetch(rows, (i + CACHED_ROWS) * d + f)
                 weight = weights[np.uint64(i)] if weights.size else 1.0
                 if weight > 0:
                     gap = cast(load_first(rows, i * d + f, d - f, WIDE), np.float64) - zero
@@ -62,14 +62,14 @@ def tally(
     Unless `each` is empty, it takes every labelled row's squared distance.
     """
     (n, d), width = rows.shape, frame.shape[1]
-    partial = np.empty(STRETCH * WIDE, np.float64)
-    for start in range(0, n, STRETCH):
-        count = min(STRETCH, n - start)
+    partial = np.empty(CACHED_ROWS * WIDE, np.float64)
+    for start in range(0, n, CACHED_ROWS):
+        count = min(CACHED_ROWS, n - start)
         for f in range(0, d, WIDE):
             scale = load(frame, width + f, WIDE)
             for at in range(count):
                 i = start + at
-                prefetch(rows, (i + STRETCH) * d + f)
+                prefetch(rows, (i + CACHED_ROWS) * d + f)
                 center = load(centers, max(labels[np.uint64(i)], 0) * width + f, WIDE)
                 gap = (cast(load_first(rows, i * d + f, d - f, WIDE), np.float64) - center) * scale
                 squares = gap * gap + load(partial, at * WIDE, WIDE) if f else gap * gap
@@ -91,29 +91,31 @@ def tally(
 def distances(rows: ndarray, frame: ndarray, centers: ndarray, factor: float, out: ndarray) -> None:
     """Write every row's distance to every centre, times `factor`, to `out`."""
     (n, d), (k, width) = rows.shape, centers.shape
-    columns = np.zeros(((k + SPAN - 1) // SPAN, d, SPAN))
-    line, points = np.empty(SPAN), np.zeros((STRETCH, width))
+    columns = np.zeros(((k + CENTERS_AT_ONCE - 1) // CENTERS_AT_ONCE, d, CENTERS_AT_ONCE))
+    line, points = np.empty(CENTERS_AT_ONCE), np.zeros((CACHED_ROWS, width))
     for j in range(k):
         for f in range(d):
-            columns[j // SPAN, f, j % SPAN] = (centers[j, f] - frame[0, f]) * frame[1, f]
-    for start in range(0, n, STRETCH):
-        count = min(STRETCH, n - start)
+            columns[j // CENTERS_AT_ONCE, f, j % CENTERS_AT_ONCE] = (
+                centers[j, f] - frame[0, f]
+            ) * frame[1, f]
+    for start in range(0, n, CACHED_ROWS):
+        count = min(CACHED_ROWS, n - start)
         for i in range(count):
             for f in range(0, d, WIDE):
                 values = cast(load_first(rows, (start + i) * d + f, d - f, WIDE), np.float64)
                 values = (values - load(frame, f, WIDE)) * load(frame, width + f, WIDE)
                 store(points, i * width + f, values)
-        for j in range(0, k, SPAN):
+        for j in range(0, k, CENTERS_AT_ONCE):
             for first in range(0, count, 4):
-                a = b = c = e = splat(0.0, SPAN)
+                a = b = c = e = splat(0.0, CENTERS_AT_ONCE)
                 for f in range(d):
-                    x = load(columns, j * d + f * SPAN, SPAN)
+                    x = load(columns, j * d + f * CENTERS_AT_ONCE, CENTERS_AT_ONCE)
                     p, q = x - points[first, f], x - points[first + 1, f]
                     r, s = x - points[first + 2, f], x - points[first + 3, f]
                     a, b, c, e = fma(p, p, a), fma(q, q, b), fma(r, r, c), fma(s, s, e)
                 for step, squares in ((0, a), (1, b), (2, c), (3, e)):
                     i, found = start + first + step, sqrt(squares) * factor
-                    if i < n and j + SPAN <= k:
+                    if i < n and j + CENTERS_AT_ONCE <= k:
                         store(out, i * k + j, cast(found, out.dtype))
                     elif i < n:
                         store(line, 0, found)

@@ -3,7 +3,8 @@
 Distances are ranked in float32, a tile of rows against four centres at a time. A row whose two
 best are closer than float32's worst-case error is decided again in float64, so labels are those
 of float64 on every CPU. Each row keeps its *slack*, a lower bound on how much farther its second
-centre is than its first. Moving centres use slack up, and only rows without any are read.
+centre is than its first (Hamerly's two bounds, as one number). When centres move, slack is reduced
+by the most that the move could have changed it, and only rows whose slack reaches 0 are read.
 """
 
 import numpy as np
@@ -27,16 +28,18 @@ from shoalkit.kernels.simd import (
 from shoalkit.kernels.sums import COUNT, WEIGHT, add_row, recenter
 from shoalkit.kernels.tiles import distance, fill_tile
 
-BATCH = 4096  # rows whose slack is checked before the unsettled ones are read
-ROUNDOFF = 2.0**-24
-# Squared norms in the frame. Centres past FAR_CENTER act as if they were that far, which is safe
-# while rows past FAR_ROW are decided in float64.
+BATCH = 4096  # rows whose slack is checked at once; their labels and slack fill a 32 kB cache
+ROUNDOFF = 2.0**-24  # float32's largest relative rounding error
+# Limits on squared norms in the frame, which keep scores below float32's 3e38. A centre beyond
+# FAR_CENTER gets that score for every row. It cannot be nearest to a row within FAR_ROW, and other
+# rows are decided in float64.
 FAR_CENTER, FAR_ROW = 1e36, 1e30
-# Taking out a row this far out, or this heavy, could leave rounding error in the rest's sum.
+# Sums hold 53 bits more than float64. Subtracting a row that is 1e9 (30 bits) times as long or as
+# heavy as the rest uses up most of those, so the sums are then recomputed.
 HUGE_NORM, HUGE_WEIGHT = 1e18, 1e9
 
 SCAN = max(LANES, 8)
-# For each byte, where its set bits are and how many: a list of rows without a branch.
+# Where each byte has set bits, and how many: this turns a mask into indices without a branch.
 _BITS = np.arange(256)[:, None] >> np.arange(8) & 1
 SET_BITS, BIT_COUNT = np.argsort(-_BITS, kind="stable").astype(np.int32), _BITS.sum(axis=1)
 
@@ -83,7 +86,7 @@ def lloyd(
         waiting, stale = 0, False
         for start in range(0, n, BATCH):
             waiting = _unsettled(labels, slack, drift, start, min(start + BATCH, n), picks, waiting)
-            # A tile is held back, so that there is always one to prefetch.
+            # The last full tile waits for the next batch, so that there is always one to prefetch.
             ready = waiting if start + BATCH >= n else max(0, waiting // TILE - 1) * TILE
             for at in range(waiting, waiting + 2 * TILE):
                 picks[at] = start
@@ -168,7 +171,7 @@ def _pack(centers: ndarray, near_frame: ndarray, frame: ndarray, d: int, packed:
 def _unsettled(
     labels: ndarray, slack: ndarray, drift: ndarray, start: int, stop: int, picks: ndarray, n: int
 ) -> int:
-    """Use up slack, and add the rows left without any to the `n` picks."""
+    """Subtract the drift from each row's slack, and append rows with none left to `n` picks."""
     kept, few = np.float32(1 - 4 * ROUNDOFF), load(drift, 0, SCAN)
     whole = stop - (stop - start) % SCAN
     for at in range(start, whole, SCAN):

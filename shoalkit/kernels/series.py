@@ -10,7 +10,7 @@ from numpy import ndarray
 from shoalkit.kernels.jit import helper, kernel
 from shoalkit.kernels.simd import LANES, fma, load, splat, store
 
-GROUPS = 4  # that `products` takes at once, to keep the multipliers busy
+GROUPS = 4  # groups that `products` sums at once: a multiply-add takes about four cycles
 
 
 def table_of(series: ndarray, room: int = 0) -> ndarray:
@@ -94,7 +94,7 @@ def all_products(series: ndarray, table: ndarray, out: ndarray) -> None:
 
 
 @helper
-def _pour(x: ndarray, weight: float, j: int, table: ndarray, masses: ndarray) -> None:
+def _add_to_mean(x: ndarray, weight: float, j: int, table: ndarray, masses: ndarray) -> None:
     """Add `x` to subcluster `j`'s mean, or with a negative weight take it out."""
     masses[j] += weight
     share, g, lane = np.float32(weight / masses[j]), np.uint64(j // LANES), np.uint64(j % LANES)
@@ -125,7 +125,7 @@ def sweep(
         if homes[i] >= 0:
             if masses[homes[i]] <= weights[i]:
                 continue
-            _pour(series[i], -weights[i], homes[i], table, masses)
+            _add_to_mean(series[i], -weights[i], homes[i], table, masses)
         products(series[i], table, count, scores)
         best, fit = 0, np.float32(-2)
         for j in range(count):
@@ -134,7 +134,7 @@ def sweep(
         if fit < least and count < len(masses):
             best, count = count, count + 1
         homes[i] = best
-        _pour(series[i], weights[i], best, table, masses)
+        _add_to_mean(series[i], weights[i], best, table, masses)
 
 
 @kernel

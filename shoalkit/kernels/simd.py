@@ -12,15 +12,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from shoalkit.kernels.jit import CPU_FEATURES
+from shoalkit.kernels.jit import CPU_FEATURES, Emitter, lowering
 
 _FEATURES = set(CPU_FEATURES.split(","))
 # float32 values in one register.
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
-# Rows handled at once: four centres' accumulators then fill half of the registers.
+# Rows in a tile. Their scores for four centres fill half of the vector registers, of which
+# AVX-512 and NEON have 32 and the others 16.
 TILE = LANES * (4 if {"+avx512f", "+neon"} & _FEATURES else 2)
 # float64 values handled at once. The same on every CPU, so that sums round alike everywhere.
 WIDE = 8
@@ -46,27 +46,25 @@ def _numbers(values: Any) -> ir.Constant:
     return ir.Constant(ir.VectorType(_I32, len(values)), list(values))
 
 
-def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+def _spread(code: Emitter, value: Any, given: Any, vector: Vector) -> Any:
     """`value` as a vector: a scalar is cast and repeated."""
     if isinstance(given, Vector):
         return value
-    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
-    first = builder.insert_element(
-        blank, context.cast(builder, value, given, vector.dtype), _I32(0)
-    )
-    return builder.shuffle_vector(first, blank, _numbers([0] * vector.count))
+    blank = ir.Constant(code.llvm_type(vector), ir.Undefined)
+    first = code.builder.insert_element(blank, code.convert(value, given, vector.dtype), _I32(0))
+    return code.builder.shuffle_vector(first, blank, _numbers([0] * vector.count))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: int) -> Any:
+def _address(code: Emitter, array_type: Any, array: Any, at: Any, count: int) -> Any:
     assert array_type.layout == "C", "vectors address memory by flat position"
-    start = builder.gep(context.make_array(array_type)(context, builder, array).data, [at])
-    item = context.get_data_type(array_type.dtype)
-    return builder.bitcast(start, ir.VectorType(item, count).as_pointer())
+    start = code.builder.gep(code.data(array_type, array), [at])
+    vector = ir.VectorType(code.llvm_type(array_type.dtype), count)
+    return code.builder.bitcast(start, vector.as_pointer())
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+    return builder.call(builder.module.declare_intrinsic(name, fnty=signature), args)
 
 
 def _suffix(vector: Vector) -> str:
@@ -77,9 +75,10 @@ def _suffix(vector: Vector) -> str:
 def _lanewise(result: Vector, given: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
     """The signature and code of an operation whose scalar arguments are spread first."""
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
         pairs = zip(args, given, strict=True)
-        return emit(builder, *[_spread(context, builder, *pair, result) for pair in pairs])
+        return emit(code.builder, *[_spread(code, *pair, result) for pair in pairs])
 
     return result(*given), lower
 
@@ -98,7 +97,7 @@ def _define(operation: Any, emit: Callable[..., Any], compares: bool = False) ->
     @lower_builtin(operation, Vector, types.Number)
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right = signature.args
-        return emit(builder, args[0], _spread(context, builder, args[1], right, left))
+        return emit(builder, args[0], _spread(Emitter(context, builder), args[1], right, left))
 
 
 def _either(whole: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
@@ -128,10 +127,10 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
     vector = Vector(array.dtype, lanes.literal_value)
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(
-            _address(context, builder, array, args[0], args[1], vector.count), align=1
-        )
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        builder = code.builder
+        return builder.load(_address(code, array, args[0], args[1], vector.count), align=1)
 
     return vector(array, types.intp, lanes), lower
 
@@ -141,11 +140,13 @@ def load_first(_: Any, array: Any, at: Any, count: Any, lanes: Any) -> Any:
     """Like `load`, but lanes from `count` on are 0 and their memory is not touched."""
     vector = Vector(array.dtype, lanes.literal_value)
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[0], args[1], vector.count)
-        limit = _spread(context, builder, args[2], types.intp, Vector(types.int32, vector.count))
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        builder = code.builder
+        address = _address(code, array, args[0], args[1], vector.count)
+        limit = _spread(code, args[2], types.intp, Vector(types.int32, vector.count))
         wanted = builder.icmp_signed("<", _numbers(range(vector.count)), limit)
-        zeros = ir.Constant(context.get_value_type(vector), None)
+        zeros = ir.Constant(code.llvm_type(vector), None)
         name = f"llvm.masked.load.{_suffix(vector)}.p0"
         return _call(builder, name, zeros.type, address, _I32(1), wanted, zeros)
 
@@ -154,10 +155,10 @@ def load_first(_: Any, array: Any, at: Any, count: Any, lanes: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        builder.store(
-            args[2], _address(context, builder, array, args[0], args[1], vector.count), align=1
-        )
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        builder = code.builder
+        builder.store(args[2], _address(code, array, args[0], args[1], vector.count), align=1)
 
     return (types.void(array, types.intp, vector), lower) if array.dtype == vector.dtype else None
 
@@ -166,9 +167,11 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Start fetching a cache line. Harmless outside the array."""
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[0], args[1], 1)
-        address = builder.bitcast(address, cgutils.voidptr_t)
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        builder = code.builder
+        address = _address(code, array, args[0], args[1], 1)
+        address = builder.bitcast(address, ir.IntType(8).as_pointer())
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.intp), lower
@@ -178,8 +181,10 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 def transpose(_: Any, lines: Any, target: Any, at: Any, stride: Any) -> Any:
     """Write the columns of a LANES x LANES square to `target`, `stride` values apart."""
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        square = _address(context, builder, lines, args[0], _I32(0), LANES)
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        builder = code.builder
+        square = _address(code, lines, args[0], _I32(0), LANES)
         rows = [builder.load(builder.gep(square, [_I32(i)]), align=1) for i in range(LANES)]
         # Swap the off-diagonal corners of ever larger sub-squares.
         for size in (1 << bit for bit in range(LANES.bit_length() - 1)):
@@ -191,7 +196,7 @@ def transpose(_: Any, lines: Any, target: Any, at: Any, stride: Any) -> Any:
                 rows[i + size] = builder.shuffle_vector(*pair, bottom)
         place = args[2]
         for row in rows:
-            builder.store(row, _address(context, builder, target, args[1], place, LANES), align=1)
+            builder.store(row, _address(code, target, args[1], place, LANES), align=1)
             place = builder.add(place, args[3])
 
     return types.void(lines, target, types.intp, types.intp), lower
@@ -202,9 +207,11 @@ def cast(_: Any, vector: Any, kind: Any) -> Any:
     """Floats as `np.float32`, `np.float64` or the type of an array."""
     result = Vector(kind.dtype, vector.count)
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        builder = code.builder
         resize = builder.fpext if result.dtype > vector.dtype else builder.fptrunc
-        return args[0] if result == vector else resize(args[0], context.get_value_type(result))
+        return args[0] if result == vector else resize(args[0], code.llvm_type(result))
 
     return result(vector, kind), lower
 
@@ -241,9 +248,11 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, by halves."""
+    """The sum of the lanes: the upper half is added to the lower until one lane is left."""
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        builder = code.builder
         value = args[0]
         while half := value.type.count // 2:
             low = builder.shuffle_vector(value, value, _numbers(range(half)))
@@ -258,7 +267,9 @@ def total(_: Any, vector: Any) -> Any:
 def bits(_: Any, mask: Any) -> Any:
     """A mask as an integer, with the first lane lowest."""
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        builder = code.builder
         return builder.zext(builder.bitcast(args[0], ir.IntType(mask.count)), ir.IntType(64))
 
     return types.int64(mask), lower
@@ -269,14 +280,16 @@ def lookup(_: Any, table: Any, indices: Any) -> Any:
     """`table[indices]`, from an array or, with a single shuffle on most CPUs, from a vector."""
     result = Vector(table.dtype, indices.count)
 
-    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        values = ir.Constant(context.get_value_type(result), ir.Undefined)
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        builder = code.builder
+        values = ir.Constant(code.llvm_type(result), ir.Undefined)
         for lane in map(_I32, range(result.count)):
             index = builder.extract_element(args[1], lane)
             if isinstance(table, Vector):
                 value = builder.extract_element(args[0], index)
             else:
-                data = context.make_array(table)(context, builder, args[0]).data
+                data = code.data(table, args[0])
                 value = builder.load(builder.gep(data, [index]))
             values = builder.insert_element(values, value, lane)
         return values
@@ -324,7 +337,7 @@ def exp2(_: Any, a: Any) -> Any:
     terms = [math.log(2) ** i / math.factorial(i) for i in range(places // 5 + 3)]
 
     def emit(builder: Any, x: Any) -> Any:
-        # Adding this leaves the nearest whole number in the lowest bits.
+        # Adding 1.5 * 2^places rounds x to a whole number, which lands in the lowest bits.
         large = x.type(1.5 * 2.0**places)
         rounded = builder.fadd(x, large)
         rest = _series(builder, a, builder.fsub(x, builder.fsub(rounded, large)), terms)

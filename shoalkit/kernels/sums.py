@@ -1,8 +1,8 @@
 """Sums that do not depend on the order of their terms.
 
-A sum is a pair of float64 arrays, `sums[0] + sums[1]`: the running value and all that rounding
-took from it. With about 106 bits, adding rows in any order, taking them out again and merging
-blocks in any grouping all round to the same float64.
+A sum is a pair of float64 arrays, `sums[0] + sums[1]`: the running value and its accumulated
+rounding error (compensated summation). With about 106 bits, adding rows in any order, taking them
+out again and merging blocks in any grouping all round to the same float64.
 
 Cluster sums have the shape (2, k, padded d + WIDE): the weighted rows, then weight and count.
 """

@@ -1,4 +1,4 @@
-"""Reading rows: transposed into float32 tiles for speed, or one by one in float64 for truth.
+"""Reading rows: as transposed tiles for fast ranking, or singly in float64 for exact distances.
 
 A *frame* is a (2, padded d) float64 array of a shift and a scale for each column; kernels see
 `(row - shift) * scale`. Centres are float64, in the rows' units, padded with zeros alike.
@@ -24,7 +24,8 @@ from shoalkit.kernels.simd import (
 )
 
 PAD = 16  # a multiple of every vector length used along a row
-NARROW = 3  # up to this many columns, picking out values beats transposing mostly empty squares
+# Up to this many columns, values are gathered one by one: a transpose would move mostly padding.
+MAX_GATHERED_COLUMNS = 3
 
 
 def padded(values: ndarray) -> ndarray:
@@ -43,7 +44,7 @@ def fill_tile(
     `frame` has the rows' type here, and `picks` must hold a further tile, which is prefetched.
     """
     d, width = rows.shape[1], frame.shape[1]
-    if d <= NARROW and rows.size < 2**31:  # as `picks` may be int32
+    if d <= MAX_GATHERED_COLUMNS and rows.size < 2**31:  # as `picks` may be int32
         for f in range(d):
             for group in range(0, TILE, LANES):
                 column = lookup(rows, load(picks, first + group, LANES) * d + f)
@@ -51,7 +52,8 @@ def fill_tile(
         return
     for group in range(0, TILE, LANES):
         for step in range(0, d, LANES):
-            # The last step overlaps the one before: even masked lanes wait for their memory.
+            # The last load overlaps the one before, so as not to reach into the next row: a masked
+            # load waits for a cache miss even in lanes that it leaves out.
             f = max(0, min(step, d - LANES))
             shift, scale = load(frame, f, LANES), load(frame, width + f, LANES)
             for lane in range(LANES):
