@@ -8,9 +8,10 @@ from typing import Any
 import xarray as xr
 
 from shoalkit.errors import InputError
-from shoalkit.io.arrays.lazy import Variables, reading
 from shoalkit.io.arrays.reader import open_arrays
+from shoalkit.io.arrays.variables import open_variables, reading
 from shoalkit.io.files import Paths, Scratch, find_sources
+from shoalkit.io.formats import FORMATS
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output.workspace import temporary_folder
 from shoalkit.io.tables.reader import TableReader
@@ -31,30 +32,50 @@ def open_data(
 
     Parameters
     ----------
-    path
-        One or several files, globs, folders or fsspec URLs; "-" is standard input.
-    like
-        A result whose columns and encoding to use, in order to predict with it.
-    scratch
+    path : str, path-like, or a sequence of them
+        Files, globs, folders or fsspec URLs, which are read as one; "-" is standard input.
+    like : str or path-like, optional
+        A stored result whose columns and encoding to use, in order to predict with it.
+    scratch : str or path-like, optional
         Where the copy of a large table is kept until this process ends; by default the
         temporary folder. The workers of a Dask cluster must be able to see it.
-    n_jobs
-        Threads that parse a table.
+    n_jobs : int, optional
+        Threads that parse a table. By default all that the process may use, up to 8.
     **options
         The commands' input options: `label`, `id`, `weight`, `columns`, `drop`, `var`,
-        `feature_dim`, `encode` and the rest of `shoalkit.io.options.ReadOptions`.
+        `feature_dim`, `encode` and the others in docs/inputs.md.
 
     Returns
     -------
-    A Dataset with `features`, and `label`, `id` and `weight` where they are named. A grid keeps
-    its dimensions and coordinates in place of "sample". Large data is lazy. `attrs["columns"]`
-    says which columns were used, and why the others were not.
+    xarray.Dataset
+        `features` of shape (n_samples, n_features), and `label`, `id` and `weight` of shape
+        (n_samples,) where they are named. A grid keeps its dimensions and coordinates in place
+        of "sample". Large data is lazy. `attrs["columns"]` says which columns were used, and
+        why the others were not.
+
+    Raises
+    ------
+    InputError
+        If the input is damaged, or can be read in two ways. The message names the place, and
+        the option that settles it.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from shoalkit import open_data
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "birds.csv")
+    ...     _ = path.write_text("species;wing;mass\\nwren;4,8;9\\nrook;31,5;480\\n")
+    ...     data = open_data(path, label="species")
+    >>> data["features"].values.tolist()
+    [[4.8, 9.0], [31.5, 480.0]]
+    >>> data["feature"].values.tolist(), data["label"].values.tolist()
+    (['wing', 'mass'], ['wren', 'rook'])
     """
     fitted = None if like is None else open_result(like).attrs
+    folder = cache(partial(temporary_folder, scratch))
     try:
-        return read(
-            path, ReadOptions(**options), cache(partial(temporary_folder, scratch)), n_jobs, fitted
-        )
+        return read(path, ReadOptions(**options), folder, n_jobs, fitted)
     except OSError as error:
         raise InputError(f"cannot write a scratch copy of the table: {error}") from None
 
@@ -68,14 +89,14 @@ def read(
 ) -> xr.Dataset:
     """`open_data` for a caller that has its own scratch folder."""
     sources = find_sources(paths, scratch)
-    if sources[0].format not in ("text", "parquet"):
-        return open_arrays(sources, options, fitted, scratch)
-    if options.var or options.feature_dim:
+    if not sources[0].is_table:
+        return open_arrays(sources, options, fitted)
+    if options.feature_dim or (options.var and not FORMATS[sources[0].format].parts):
         raise InputError("--var and --feature-dim are for arrays; a table has --columns")
     reader = TableReader(sources, options, thread_count(threads), fitted)
     table = reader.read(lambda: scratch() / TABLE_COPY)
     if isinstance(table, Path):
-        copy = open_arrays(find_sources(table, scratch), ReadOptions(), None, scratch)
+        copy = open_arrays(find_sources(table, scratch), ReadOptions(), None)
         return copy.assign_attrs(source=[source.name for source in sources])
     return table
 
@@ -83,7 +104,7 @@ def read(
 def open_result(path: str | os.PathLike[str], kinds: tuple[str, ...] = ("result",)) -> xr.Dataset:
     """A stored result: the model in memory, and what it has for each row left on the disk."""
     source = find_sources(path, temporary_folder)[0]
-    file = Variables(source, temporary_folder) if source.format == "zarr" else None
+    file = open_variables(source) if source.format == "zarr" else None
     if file is None or file.described.attrs.get("shoalkit_kind") not in kinds:
         raise InputError(f"{path} is not a shoalkit result")
     result, rows = file.described.copy(), set(file.described["labels"].dims)

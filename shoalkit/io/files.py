@@ -3,6 +3,7 @@
 import glob
 import lzma
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -10,28 +11,22 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from uuid import uuid4
 
 import fsspec
-from dask.utils import natural_sort_key
-from fsspec.compression import compr
+from fsspec.compression import compr  # undocumented, but only it wraps a stream that is open
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from shoalkit.errors import InputError
+from shoalkit.io.formats import FORMATS
 from shoalkit.words import first_few
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Scratch = Callable[[], Path]  # gives a folder for temporary files, which it makes on first use
-
-FORMATS = {
-    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
-    **dict.fromkeys((".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5"), "netcdf"),
-    ".npy": "npy",
-}
-ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
 @dataclass
@@ -41,11 +36,29 @@ class InputFile:
     name: str
     fs: Any
     path: str
-    format: str
+    format: str = "text"  # a key of `FORMATS`
+    scratch: Scratch | None = None
 
     @property
     def local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def is_table(self) -> bool:
+        return FORMATS[self.format].module.startswith("tables.")
+
+    @property
+    def reader(self) -> Any:
+        """The module that reads this format."""
+        return FORMATS[self.format].load(self.name)
+
+    @cached_property
+    def local_path(self) -> str:
+        """For libraries that need a path. A remote file is copied to the scratch folder."""
+        if self.local or not self.scratch:
+            return self.path
+        self.fs.get_file(self.path, copy := str(self.scratch() / uuid4().hex))
+        return copy
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -130,33 +143,35 @@ def expand(name: str, scratch: Scratch) -> list[InputFile]:
         with ExitStack() as stack, copy.open("wb") as target:
             pipe = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
             shutil.copyfileobj(pipe, target)
-        title = "standard input" if name == "-" else name
-        return [InputFile(title, LocalFileSystem(), str(copy), "text")]
+        return [InputFile("standard input" if name == "-" else name, LocalFileSystem(), str(copy))]
     fs, path = locate(name)
-    if _is_zarr(fs, path):
-        return [InputFile(name, fs, path, "zarr")]
-    if fs.isfile(path):
-        return [InputFile(name, fs, path, _format(path))]
+    if source := _identify(name, fs, path, scratch):
+        return [source]
     if fs.isdir(path):
         found = [file for file in fs.find(path) if not _hidden(file.removeprefix(path))]
     else:
         found = fs.glob(path) if glob.has_magic(name) else []
     if not found:
         raise InputError(f"{name} {'holds no files' if fs.exists(path) else 'does not exist'}")
-    found.sort(key=natural_sort_key)
-    return [
-        InputFile(file, fs, file, "zarr" if _is_zarr(fs, file) else _format(file)) for file in found
-    ]
+    found.sort(key=natural_order)
+    return [_identify(file, fs, file, scratch) or InputFile(file, fs, file) for file in found]
 
 
-def _is_zarr(fs: Any, path: str) -> bool:
-    if path != _without_query(path) or PurePosixPath(path).suffix.lower() in FORMATS:
-        return False
-    return any(fs.exists(f"{path.rstrip('/')}/{mark}") for mark in ZARR_MARKS)
+def natural_order(name: str) -> list[Any]:
+    """A sort key that puts part2 before part10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def _format(path: str) -> str:
-    return FORMATS.get(PurePosixPath(_without_query(path)).suffix.lower(), "text")
+def _identify(name: str, fs: Any, path: str, scratch: Scratch) -> InputFile | None:
+    """A file or store with its format; None for a plain folder, a glob or nothing."""
+    plain = _without_query(path)
+    for key, form in FORMATS.items():
+        source = InputFile(name, fs, path, key, scratch)
+        fits = plain.lower().endswith(form.suffixes) and fs.isfile(path)
+        fits |= plain == path and any(fs.exists(f"{path.rstrip('/')}/{m}") for m in form.marks)
+        if fits and (not form.probe or source.reader.recognises(source)):
+            return source
+    return None
 
 
 def _without_query(path: str) -> str:

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from shoalkit.errors import InputError
 
-MAX_COLUMNS = 100_000
-MAX_LINE = 2**24  # bytes
+MAX_COLUMNS = 100_000  # parsing text this wide takes 2 GB
+MAX_LINE = 2**24  # bytes; room for MAX_COLUMNS numbers at any precision
 
 _JETS = [f"jet_{i}_{part}" for i in range(1, 5) for part in ("pt", "eta", "phi", "b_tag")]
 _LEPTONS = [f"lepton_{i}_{part}" for i in (1, 2) for part in ("pt", "eta", "phi")]
@@ -25,6 +25,11 @@ PRESETS = {
 }
 
 Names = list[str] | None
+
+
+def check_width(what: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{what} has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
 
 
 @dataclass
@@ -47,7 +52,7 @@ class ColumnOptions:
 
 @dataclass
 class ReadOptions(ColumnOptions):
-    """The above, and what settles a text table whose layout cannot be told from its start."""
+    """The above, and what settles a text table whose dialect cannot be told from its start."""
 
     header: Annotated[bool | None, "Whether the first row holds names."] = None
     delimiter: Annotated[str | None, "One character, 'tab' or 'space'."] = None

@@ -8,17 +8,11 @@ import numpy as np
 import xarray as xr
 
 from shoalkit.errors import InputError
-from shoalkit.io.arrays.lazy import UNNAMED, Variables
-from shoalkit.io.files import InputFile, Scratch, listed
-from shoalkit.io.options import MAX_COLUMNS, ReadOptions
-from shoalkit.io.tables.cells import numeric_marks
-from shoalkit.io.tables.columns import (
-    ROLES,
-    Finder,
-    choose_columns,
-    match_columns,
-    refuse_mostly_missing,
-)
+from shoalkit.io.arrays.variables import UNNAMED, open_variables
+from shoalkit.io.files import InputFile, listed
+from shoalkit.io.missing import numeric_marks, refuse_mostly_missing
+from shoalkit.io.options import ReadOptions, check_width
+from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, match_columns
 from shoalkit.io.tables.dialect import unique_names
 
 SPATIAL = ("x", "y", "lat", "lon", "latitude", "longitude", "rlat", "rlon")
@@ -26,10 +20,10 @@ ABOUT = ("source", "notes", "columns", "encoding", "grid")  # how a store of our
 
 
 def open_arrays(
-    sources: Sequence[InputFile], options: ReadOptions, fitted: dict | None, scratch: Scratch
+    sources: Sequence[InputFile], options: ReadOptions, fitted: dict | None
 ) -> xr.Dataset:
     """`features`, with the dimension "feature" last, and the roles on its other dimensions."""
-    parts = [_open(source, options, scratch, (fitted or {}).get("grid", {})) for source in sources]
+    parts = [_open(source, options, (fitted or {}).get("grid", {})) for source in sources]
     data = _choose(parts[0] if len(parts) == 1 else _join(parts, sources), options, fitted)
     data.attrs["source"] = [source.name for source in sources]
     if marks := numeric_marks(options.na):
@@ -37,11 +31,9 @@ def open_arrays(
     if options.dtype:
         data["features"] = data["features"].astype(options.dtype)
     if not (options.allow_missing or fitted or "shoalkit_kind" in parts[0].attrs):
-        # Counting all gaps costs a pass, so the first chunk decides whether to.
-        head = data["features"].data
-        rows, incomplete, _ = _count_missing(
-            head.blocks[(0,) * head.ndim].compute(scheduler="sync")
-        )
+        # Counting all gaps costs a pass, so it is done only if the first chunk has many.
+        head = data["features"].data.blocks[(0,) * data["features"].ndim]
+        rows, incomplete, _ = _count_missing(head.compute(scheduler="sync"))
         if 2 * incomplete > rows:
             check_missing(data["features"])
     return data
@@ -61,20 +53,18 @@ def _count_missing(values: Any) -> tuple[Any, Any, Any]:
     return real.sum(), gaps.any(axis=-1).sum(), gaps.sum(axis=tuple(range(values.ndim - 1)))
 
 
-def _open(source: InputFile, options: ReadOptions, scratch: Scratch, grid: dict) -> xr.Dataset:
+def _open(source: InputFile, options: ReadOptions, grid: dict) -> xr.Dataset:
     """One file. `grid` has a result's variables and feature dimension, as defaults."""
     asked = [part for item in options.var or () for part in item.split(",")]
     group = asked[0].rpartition("/")[0] if asked else ""
-    file = Variables(source, scratch, group or None)
+    file = open_variables(source, group or None)
     found = file.described
     kind = found.attrs.get("shoalkit_kind")
     if kind not in (None, "data"):
         raise InputError(f"{source.name} holds shoalkit's {kind}, not data to cluster")
     roles = {role: role for role in ROLES if kind and role in found}
     for role in ROLES:
-        if (name := getattr(options, role)) and (
-            name := name.removeprefix(f"{group}/")
-        ) in found.variables:
+        if (name := (getattr(options, role) or "").removeprefix(f"{group}/")) in found.variables:
             roles[role] = name
     if not asked and all(name in found for name in grid.get("var", ())):
         asked = grid.get("var", [])
@@ -105,16 +95,11 @@ def _open(source: InputFile, options: ReadOptions, scratch: Scratch, grid: dict)
         if not set(found[name].dims) <= set(samples):
             raise InputError(f"--{role}: {name!r} is not on the dimensions {listed(samples)}")
         data[role] = file.lazy(name).variable.set_dims({d: features.sizes[d] for d in samples})
-    plain = {
-        old: "sample" if len(samples) == 1 else f"dim_{axis}"
-        for axis, old in enumerate(samples)
-        if str(old).startswith(UNNAMED)
-    }
+    unnamed = {axis: old for axis, old in enumerate(samples) if str(old).startswith(UNNAMED)}
+    plain = {old: f"dim_{axis}" if samples[1:] else "sample" for axis, old in unnamed.items()}
     data.attrs = {"roles": roles}
     if kind:
-        data.attrs |= {
-            key: found.attrs[key] for key in (*ABOUT, "shoalkit_kind") if key in found.attrs
-        }
+        data.attrs |= {k: v for k, v in found.attrs.items() if k in (*ABOUT, "shoalkit_kind")}
     elif not str(dim).startswith(UNNAMED):
         data.attrs["grid"] = {"var": names, "feature_dim": dim}
         if dim != "feature":
@@ -156,7 +141,7 @@ def _join(parts: list[xr.Dataset], sources: Sequence[InputFile]) -> xr.Dataset:
     """Files end to end, along the coordinate in which they differ or else along their rows."""
     first, second = parts[0].indexes, parts[1].indexes
     differing = [dim for dim in first if dim in second and not first[dim].equals(second[dim])]
-    # Other names for the features are a mistake; other times are more of them.
+    # Files with other feature names do not match, but files of other times add features.
     differing = [dim for dim in differing if dim != "feature" or _names(parts[0]) is None]
     along = differing[0] if differing else parts[0]["features"].dims[0]
     try:
@@ -178,16 +163,12 @@ def _choose(data: xr.Dataset, options: ReadOptions, fitted: dict | None) -> xr.D
     """Apply the column options, or a result's columns, to the feature dimension."""
     about = {key: data.attrs[key] for key in ABOUT if key in data.attrs}
     stored, roles = about.get("columns"), data.attrs["roles"]
-    if data.sizes["feature"] > MAX_COLUMNS:
-        raise InputError(
-            f"there are {data.sizes['feature']:,} features; the limit is {MAX_COLUMNS:,}"
-        )
+    check_width("the input", data.sizes["feature"])
     for role in roles:
-        # The command that made a store works on that store too.
+        # A role that the store already has is not looked for among its features again.
         given = getattr(options, role)
-        if given in (None, roles[role]) or (
-            stored and Finder(stored["all"]).one(given, role) == stored.get(role)
-        ):
+        same = given in (None, roles[role])
+        if same or (stored and Finder(stored["all"]).one(given, role) == stored.get(role)):
             options = options.but({"preset": None, role: None})
     if fitted and fitted.get("encoding") != about.get("encoding"):
         raise InputError("the result and this input are not encoded alike; predict from the table")
@@ -200,14 +181,13 @@ def _choose(data: xr.Dataset, options: ReadOptions, fitted: dict | None) -> xr.D
 
     if named := _names(data):
         data = data.assign_coords(feature=(named := unique_names(named)))
-    positions = range(data.sizes["feature"])
-    names = stored["used"] if stored else named or list(map(str, positions))
+    names = stored["used"] if stored else named or list(map(str, range(data.sizes["feature"])))
     kinds = dict.fromkeys(names, "number")
     if fitted:
         columns = match_columns(names, bool(named), kinds, options, fitted)
     else:
         columns = choose_columns(names, kinds, options)
-    at = dict(zip(names, positions, strict=True))
+    at = {name: position for position, name in enumerate(names)}
     for role in ROLES:
         if role in columns:
             data[role] = data["features"].isel(feature=at[columns[role]], drop=True)

@@ -1,6 +1,5 @@
 """What the cells of a table mean: numbers, words, dates or nothing."""
 
-import re
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,27 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoalkit.errors import InputError
+from shoalkit.io.missing import PLAIN_NUMBER, numeric_marks
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
 
-# Wider than what is converted: "12%" makes its column numeric, and is then refused by name
-# where it would otherwise take the whole column out as text.
+# Matches more than can be converted. A column of "12%" thus counts as numeric and is refused with
+# its line, where it would otherwise be left out as text.
 NUMBER = (
     r"(?i)[-+−]?[$€£]?(?:(?:\d{1,3}(?:[,.' ]\d{3})+|\d+)(?:[.,]\d*)?|[.,]\d+|inf|infinity)"  # noqa: RUF001
     r"(?:[ed][-+]?\d+)?(?: ?[%€])?"
 )
-PLAIN_NUMBER = r"(?i)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
+FORTRAN_NUMBER = r"^([-+]?[\d.]+)[dD]([-+]\d+)$"
 DATE = r"(?:\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})(?:[ T]\d.*)?"
 BOOLEAN = r"(?i)true|false|yes|no"
 
 
 def matches(words: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(words, f"^(?:{pattern})$")
-
-
-def numeric_marks(na: Sequence[str] | None) -> list[float]:
-    """The marks for missing values that are numbers: -999 also stands for -999.0."""
-    return [float(mark) for mark in na or () if re.fullmatch(PLAIN_NUMBER, mark)]
 
 
 class BadCell(InputError):
@@ -56,6 +51,11 @@ class Batch:
     locate: Callable[[int], str]  # where a row stands in its file, for messages
     na: Sequence[str] = ()
     decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, column in self.columns.items():
+            if pa.types.is_dictionary(column.type):
+                self.columns[name] = column.dictionary_decode()
 
     def text(self, name: str) -> pa.Array:
         """The cells as they are written, without the spaces around them."""
@@ -84,24 +84,18 @@ class Batch:
         words = self.words(name)
         if self.decimal:
             group = "," if self.decimal == "." else "."
-            grouped = matches(
-                words, rf"[-+]?[1-9]\d?\d?(?:\{group}\d{{3}})+(?:\{self.decimal}\d*)?"
-            )
-            words = pc.if_else(grouped, pc.replace_substring(words, group, ""), words)
+            pattern = rf"[-+]?[1-9]\d?\d?(?:\{group}\d{{3}})+(?:\{self.decimal}\d*)?"
+            ungrouped = pc.replace_substring(words, group, "")
+            words = pc.if_else(matches(words, pattern), ungrouped, words)
         if self.decimal == ",":  # a point that is left over is no decimal mark, and must fail
             words = pc.replace_substring(pc.replace_substring(words, ".", "?"), ",", ".")
-        words = pc.replace_substring_regex(
-            words, r"^([-+]?[\d.]+)[dD]([-+]\d+)$", r"\1e\2"
-        )  # Fortran
+        words = pc.replace_substring_regex(words, FORTRAN_NUMBER, r"\1e\2")
         try:
             return words.cast(pa.float64())
         except pa.ArrowInvalid:
-            plain = matches(words, PLAIN_NUMBER)
-            problem = (
-                "is not a number; correct it, pass --na if it marks a missing value, "
-                "or --drop the column"
-            )
-            raise BadCell(self, name, pc.index(plain, False).as_py(), problem) from None
+            row = pc.index(matches(words, PLAIN_NUMBER), False).as_py()
+            advice = "correct it, pass --na if it marks a missing value, or --drop the column"
+            raise BadCell(self, name, row, f"is not a number; {advice}") from None
 
     def kind(self, name: str, most: int = 5000) -> str:
         """What most cells hold: number, boolean, date, text, nested or empty."""

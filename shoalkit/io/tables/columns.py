@@ -14,6 +14,7 @@ from shoalkit.io.tables.cells import Batch
 ROLES = ("label", "id", "weight")
 ANY_WIDTH = ("SeriesClusterer",)  # estimators that take rows of another length than they saw
 ID_NAME = re.compile(r"(?i:id|idx|index|row|row_?num\w*|no\.?|nr\.?|#|.*[_ .]id)|.*[a-z]I[dD]")
+MIN_COUNTER_ROWS = 10  # in fewer, measurements may count up by chance
 REASONS = {
     "text": "text; --encode would use it",
     "boolean": "true or false; --encode would use it",
@@ -110,9 +111,8 @@ def match_columns(
         chosen = [here[name] for name in wanted]
     changes: dict[str, Any] = {"columns": chosen, "drop": None} if chosen else {}
     if any_width and not (chosen or by_hand) and named == fitted["named"]:
-        others = [fitted.get(role) for role in ROLES] + [
-            n for n, why in fitted["left_out"].items() if why != "empty"
-        ]
+        others = [n for n, why in fitted["left_out"].items() if why != "empty"]
+        others += [fitted.get(role) for role in ROLES]
         changes["drop"] = [*(options.drop or ()), *(n for n in others if n and finder.named(n))]
     if options.id is None and named and fitted["named"] and "id" in fitted:
         changes["id"] = finder.named(fitted["id"])
@@ -128,7 +128,7 @@ def match_columns(
 def counts_rows(head: Batch, name: str) -> bool:
     """Whether a numeric column numbers or names the rows, rather than measuring them."""
     by_name = bool(ID_NAME.fullmatch(name))
-    if head.rows < (2 if by_name else 10):
+    if head.rows < (2 if by_name else MIN_COUNTER_ROWS):
         return False
     try:
         values = head.numbers(name)
@@ -137,17 +137,3 @@ def counts_rows(head: Batch, name: str) -> bool:
     if by_name:
         return bool((values % 1 == 0).all()) and len(np.unique(values)) == len(values)
     return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-
-
-def refuse_mostly_missing(
-    rows: int, incomplete: int, missing: np.ndarray, names: Sequence[str]
-) -> None:
-    """Stop if missing values would exclude most rows; `missing` counts them by column."""
-    if 2 * incomplete > rows:
-        worst = [j for j in np.argsort(-missing, kind="stable") if missing[j] > missing.max() / 10]
-        shares = ", ".join(f"{names[j]!r} ({missing[j] / rows:.0%})" for j in worst[:8])
-        more = f" and {len(worst) - 8} more" if len(worst) > 8 else ""
-        raise InputError(
-            f"missing values would exclude {incomplete:,} of {rows:,} rows, because of {shares}"
-            f"{more}; --drop those columns, fill them in with --encode, or pass --allow-missing"
-        )

@@ -42,16 +42,14 @@ def seconds(batch: Batch, name: str, style: str) -> np.ndarray:
 
 def _parse(texts: np.ndarray, form: str) -> np.ndarray:
     moments = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
-    return (moments.tz_localize(None).to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(
-        1, "s"
-    )
+    since = moments.tz_localize(None).to_numpy("M8[us]") - np.datetime64(0, "us")
+    return since / np.timedelta64(1, "s")
 
 
 def settle(fitting: dict[str, list[str]]) -> dict[str, str]:
     """One style a column. Where 01/02 could be either, the table's other dates decide."""
-    proven = {
-        found[0] in DAY_FIRST for found in fitting.values() if len(found) == 1 and "%m" in found[0]
-    }
+    sure = [found[0] for found in fitting.values() if len(found) == 1]
+    proven = {style in DAY_FIRST for style in sure if "%m" in style}
     settled = {}
     for name, found in fitting.items():
         if ISO not in found and len(found) > 1 and "%m" in found[0]:

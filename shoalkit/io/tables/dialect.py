@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
 from shoalkit.errors import InputError
-from shoalkit.io.options import MAX_COLUMNS, ReadOptions
+from shoalkit.io.options import MAX_COLUMNS, ReadOptions, check_width
 from shoalkit.io.tables.cells import DATE, MISSING, NUMBER
 
 DELIMITERS = "\t;,| "  # a space stands for any run of white space
+# The start of a file that decides its dialect. Splitting this much in Python takes milliseconds.
 SAMPLE_ROWS = 400
 SAMPLE_CHARACTERS = 300_000
 
@@ -23,7 +24,7 @@ Row = list[str]
 
 
 @dataclass
-class Layout:
+class Dialect:
     delimiter: str
     names: list[str] = field(default_factory=list)
     named: bool = False
@@ -72,49 +73,45 @@ class Layout:
         return True
 
 
-def find_layout(head: str, name: str, options: ReadOptions) -> Layout:
-    """The layout of the table that starts with `head`."""
+def find_dialect(head: str, name: str, options: ReadOptions) -> Dialect:
+    """The dialect of the table that starts with `head`."""
     lines = head.split("\n")
     trials = [_sample(lines, delimiter) for delimiter in options.delimiter or DELIMITERS]
-    if options.ragged:  # widths say nothing, so the delimiter that gives most numbers wins
-        layout, numbers, rows = max(
-            trials, key=lambda t: sum(map(bool, map(_number, chain(*t[2]))))
-        )
-    else:
-        layout, numbers, rows = max(trials, key=lambda t: _regularity(t[2], t[0].delimiter))
+    score = _count_numbers if options.ragged else _regularity  # ragged widths say nothing
+    dialect, numbers, rows = max(trials, key=lambda trial: score(trial[2], trial[0].delimiter))
     if not rows:
         raise InputError(f"{name} holds no rows")
     width = _width(rows)
     if width == 1 and not (options.delimiter or options.ragged):
-        layout, numbers, rows = _sample(lines, ",")
+        dialect, numbers, rows = _sample(lines, ",")
     if options.ragged:
         width = max(map(len, rows))
         rows = [row + [""] * (width - len(row)) for row in rows]
-    if width > MAX_COLUMNS:
-        raise InputError(f"{name} has {width:,} columns; the limit is {MAX_COLUMNS:,}")
+    check_width(name, width)
 
     missing = {*MISSING, *(options.na or ())}
     full = [row for row in rows if len(row) == width and any(row)]
     body = full[-max(1, len(full) * 3 // 4) :]  # titles and headers stand above this
     columns = [[row[j] for row in body if row[j] not in missing] for j in range(width)]
-    layout.numeric = [0 < 2 * sum(map(bool, map(_number, c))) >= len(c) for c in columns]
-    layout.decimal = options.decimal or _decimal_mark(columns, layout, name)
+    dialect.numeric = [0 < 2 * sum(map(bool, map(_number, c))) >= len(c) for c in columns]
+    dialect.decimal = options.decimal or _decimal_mark(columns, dialect, name)
 
-    top = _Top(rows, [number + options.skip_rows + 1 for number in numbers], layout, missing, name)
-    header, start = top.divide(options.header)
-    layout.skip = numbers[start] if start < len(rows) else len(lines)
-    if header is None and options.header is not False and layout.skip:
+    places = [number + options.skip_rows + 1 for number in numbers]
+    header, start = _Preamble(rows, places, dialect, missing, name).divide(options.header)
+    dialect.skip = numbers[start] if start < len(rows) else len(lines)
+    if header is None and options.header is not False and dialect.skip:
         # numpy.savetxt writes its header as a comment.
-        above = lines[layout.skip - 1].strip()
-        cells = layout.split(" ".join(above[1:].split()) if layout.delimiter == " " else above[1:])
+        above = lines[dialect.skip - 1].strip()
+        text = " ".join(above[1:].split()) if dialect.delimiter == " " else above[1:]
+        cells = dialect.split(text)
         if above.startswith("#") and len(cells) == width and not any(map(_number, cells)):
             header = cells
-    layout.named = header is not None
-    layout.indexed = header is not None and width > 1 and header[0] in ("", "Unnamed: 0")
-    if header and layout.indexed:
+    dialect.named = header is not None
+    dialect.indexed = header is not None and width > 1 and header[0] in ("", "Unnamed: 0")
+    if header and dialect.indexed:
         header = [header[0] or "(index)", *header[1:]]
-    layout.names = unique_names(header or [""] * width)
-    return layout
+    dialect.names = unique_names(header or [""] * width)
+    return dialect
 
 
 def unique_names(cells: Iterable[str]) -> list[str]:
@@ -128,17 +125,16 @@ def unique_names(cells: Iterable[str]) -> list[str]:
     return list(names)
 
 
-def _sample(lines: list[str], delimiter: str) -> tuple[Layout, list[int], list[Row]]:
-    layout, numbers, rows, size = Layout(delimiter), [], [], 0
-    for number, record in layout.records(lines):
+def _sample(lines: list[str], delimiter: str) -> tuple[Dialect, list[int], list[Row]]:
+    dialect, numbers, rows, size = Dialect(delimiter), [], [], 0
+    for number, record in dialect.records(lines):
         numbers.append(number)
-        rows.append(layout.split(record))
+        rows.append(dialect.split(record))
         size += len(record)
-        if len(rows) >= SAMPLE_ROWS or (size > SAMPLE_CHARACTERS and len(rows) >= 8):
+        enough = len(rows) >= SAMPLE_ROWS or (size > SAMPLE_CHARACTERS and len(rows) >= 8)
+        if enough or len(rows[-1]) > MAX_COLUMNS:
             break
-        if len(rows[-1]) > MAX_COLUMNS:
-            break
-    return layout, numbers, rows
+    return dialect, numbers, rows
 
 
 def _width(rows: list[Row]) -> int:
@@ -151,6 +147,10 @@ def _width(rows: list[Row]) -> int:
     return width if counts[width] > widths[widths.index(width) :].count(1) else 1
 
 
+def _count_numbers(rows: list[Row], delimiter: str) -> tuple[int, float]:
+    return sum(map(bool, map(_number, chain(*rows)))), 0
+
+
 def _regularity(rows: list[Row], delimiter: str) -> tuple[int, float]:
     """How well a delimiter fits: the rows that agree on a width, then their share of numbers."""
     width = _width(rows)
@@ -161,16 +161,16 @@ def _regularity(rows: list[Row], delimiter: str) -> tuple[int, float]:
     return len(full), share if delimiter != " " or share == 1 else -1
 
 
-def _decimal_mark(columns: list[Row], layout: Layout, name: str) -> str | None:
-    """The mark that some number proves; "1,234" proves neither."""
+def _decimal_mark(columns: list[Row], dialect: Dialect, name: str) -> str | None:
+    """The decimal mark, from the numbers that can be read in one way only, as "1,234" cannot."""
     proofs, doubt = {}, None
-    for column, numeric in zip(columns[:2000], layout.numeric, strict=False):
+    for column, numeric in zip(columns[:2000], dialect.numeric, strict=False):
         whole = any(map(str.isdecimal, column))
         for cell in filter(_number, column if numeric else ()):
             marks = re.findall("[.,]", cell)
             if re.fullmatch(r"[-+]?[1-9]\d?\d?[.,]\d{3}", cell):
                 # 1.234 is in doubt only where a spreadsheet may have grouped whole numbers.
-                grouped = layout.delimiter == ";" or (layout.delimiter == "\t" and whole)
+                grouped = dialect.delimiter == ";" or (dialect.delimiter == "\t" and whole)
                 doubt = cell if marks == [","] or grouped else doubt
             elif marks and marks.count(marks[-1]) == 1:
                 proofs[marks[-1]] = cell
@@ -183,22 +183,21 @@ def _decimal_mark(columns: list[Row], layout: Layout, name: str) -> str | None:
 
 
 @dataclass
-class _Top:
+class _Preamble:
     """The first rows of a table, to be divided into titles, a header and data."""
 
     rows: list[Row]
     lines: list[int]
-    layout: Layout
+    dialect: Dialect
     missing: set[str]
     name: str
 
     def divide(self, header: bool | None) -> tuple[Row | None, int]:
         """The header if there is one, and the position of the first row of data."""
-        rows, width = self.rows, len(self.layout.numeric)
+        rows, width = self.rows, len(self.dialect.numeric)
         first = next((i for i, row in enumerate(rows) if self._holds_data(row)), 0)
-        worded = [
-            i for i in range(first) if self._count(rows[i])[1] and not self._is_title(rows[i])
-        ]
+        untitled = (i for i in range(first) if not self._is_title(rows[i]))
+        worded = [i for i in untitled if self._count(rows[i])[1]]
         if worded and header is not False:
             # Group names above the header, and units below it, repeat or have gaps.
             at = max(worded, key=lambda i: len(set(rows[i]) - {""}))
@@ -220,27 +219,27 @@ class _Top:
 
     def _count(self, row: Row) -> tuple[int, int]:
         """How many numbers and how many words a full row has in the numeric columns."""
-        if len(row) != len(self.layout.numeric):
+        if len(row) != len(self.dialect.numeric):
             return 0, 0
-        cells = [cell for cell, keep in zip(row, self.layout.numeric, strict=True) if keep]
+        cells = [cell for cell, keep in zip(row, self.dialect.numeric, strict=True) if keep]
         numbers = sum(map(bool, map(_number, cells)))
         return numbers, sum(cell not in self.missing for cell in cells) - numbers
 
     def _holds_data(self, row: Row) -> bool:
-        if len(row) != len(self.layout.numeric):  # a ragged row must not pass for a title
+        if len(row) != len(self.dialect.numeric):  # a ragged row must not pass for a title
             return 2 * sum(map(bool, map(_number, row))) > len(row)
-        if any(self.layout.numeric):
+        if any(self.dialect.numeric):
             return self._count(row)[0] > 0
         return any(row) and not self._is_title(row)
 
     def _is_title(self, row: Row) -> bool:
-        if len(row) != len(self.layout.numeric):
+        if len(row) != len(self.dialect.numeric):
             return True
         return len(row) > 1 and row[0] not in self.missing and not any(row[1:])
 
     def _is_header(self, at: int) -> bool:
         """Whether a row that might be data holds names."""
-        row, numeric = self.rows[at], self.layout.numeric
+        row, numeric = self.rows[at], self.dialect.numeric
         if len(row) != len(numeric):
             return False
         below = [other for other in self.rows[at + 1 :] if len(other) == len(row)]
@@ -258,7 +257,7 @@ class _Top:
         if apart and (words or not row[0]):
             return True
         if words or apart or (counted and (fractions or len(pairs) > 2) and len(below) > 4):
-            text = self.layout.delimiter.join(row)[:60]
+            text = self.dialect.delimiter.join(row)[:60]
             raise InputError(
                 f"{self.name}, line {self.lines[at]}: {text!r} could be names or data; "
                 "pass --header or --no-header, or --skip-rows if it is neither"
@@ -285,7 +284,7 @@ class _Top:
 
     def _uneven_header(self, above: Row, start: int) -> Row | None:
         """Names from a line of words that is not as wide as the rows below it."""
-        width = len(self.layout.numeric)
+        width = len(self.dialect.numeric)
         below = [row for row in self.rows[start:] if len(row) == width]
         if len(above) > width and not any(above[width:]):
             return above[:width]
@@ -293,9 +292,9 @@ class _Top:
             if not any(row[-1] for row in below):
                 return [*above, ""]
             labels = [row[0] for row in below]  # R gives its row labels no name
-            if not self.layout.numeric[0] or labels == [str(i + 1) for i in range(len(labels))]:
+            if not self.dialect.numeric[0] or labels == [str(i + 1) for i in range(len(labels))]:
                 return ["", *above]
-        if self.layout.delimiter != " " and width <= 2 * len(above) <= 4 * width:
+        if self.dialect.delimiter != " " and width <= 2 * len(above) <= 4 * width:
             raise InputError(
                 f"{self.name}, line {self.lines[start - 1]} has {len(above)} cells, but the rows "
                 f"below it have {width}; pass --skip-rows {self.lines[start - 1]} if it is a "
@@ -306,4 +305,4 @@ class _Top:
     def _note(self, skipped: Iterable[int]) -> None:
         for i in skipped:
             if text := " ".join(self.rows[i]).strip()[:60]:
-                self.layout.notes.append(f"passed over line {self.lines[i]}: {text!r}")
+                self.dialect.notes.append(f"passed over line {self.lines[i]}: {text!r}")

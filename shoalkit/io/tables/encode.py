@@ -21,8 +21,9 @@ from shoalkit.io.tables.cells import BOOLEAN, BadCell, Batch, matches
 
 Encoding = list[dict[str, Any]]
 
-COUNTED = 20_000  # distinct values tracked in a column, which bounds memory
-MIN_COVER = 0.1  # a column whose kept levels cover fewer rows only names them
+MAX_COUNTED = 20_000  # distinct values tracked in a column, which bounds memory
+MIN_COVER = 0.1  # of the rows; a column whose commonest values cover fewer holds identifiers
+MAX_TIMED_SPREAD = 3e5  # seconds; dates spread over more than half a week are shown without a time
 
 
 @dataclass
@@ -51,11 +52,8 @@ def learn(
 ) -> tuple[Encoding, dict[str, str]]:
     """The encoding of the columns in `kinds`, and the reason for each that it leaves out."""
     numbers = {name: _Moments() for name, kind in kinds.items() if kind == "number"}
-    days = {
-        name: {style: _Moments() for style in dates.styles(options.dates)}
-        for name, kind in kinds.items()
-        if kind == "date"
-    }
+    dated = [name for name, kind in kinds.items() if kind == "date"]
+    days = {name: {style: _Moments() for style in dates.styles(options.dates)} for name in dated}
     counts = {name: Counter[Any]() for name in kinds if name not in numbers and name not in days}
     rows = 0
     for batch in batches:
@@ -67,8 +65,8 @@ def learn(
         for name, counter in counts.items():
             values, times = pc.value_counts(_levels(batch, name)).flatten()
             counter.update(dict(zip(values.to_pylist(), times.to_pylist(), strict=True)))
-            if len(counter) > 2 * COUNTED:
-                counts[name] = Counter(dict(counter.most_common(COUNTED)))
+            if len(counter) > 2 * MAX_COUNTED:
+                counts[name] = Counter(dict(counter.most_common(MAX_COUNTED)))
 
     styles = dates.settle({name: list(fitting) for name, fitting in days.items()})
     encoding, left_out = [], {}
@@ -121,7 +119,7 @@ def _category(counts: Counter[Any], rows: int, most: int) -> dict[str, Any] | No
     ranked = sorted(counts, key=lambda level: (-counts[level], level or ""))
     if len(ranked) < 2:
         return None
-    # Values that occur once are names of rows, unless the column has few values anyway.
+    # A value that occurs once gets no feature, unless the column has few values in all.
     few = len(ranked) <= min(most, rows / 2)
     levels = [level for level in ranked[:most] if few or counts[level] > 1]
     return {"kind": "category", "levels": levels, "other": len(levels) < len(ranked)}
@@ -159,6 +157,15 @@ def apply(batch: Batch, names: Sequence[str], encoding: Encoding) -> np.ndarray:
     return out
 
 
+def _decoded(entry: dict[str, Any], score: float) -> str:
+    """A z-score as a number or a date again."""
+    value = entry["mean"] + entry["scale"] * score
+    if entry["kind"] != "date":
+        return f"{value:.4g}"
+    unit = "D" if entry["scale"] > MAX_TIMED_SPREAD else "m"
+    return str(np.datetime64(round(value), "s").astype(f"M8[{unit}]"))
+
+
 def describe(centers: np.ndarray, sizes: np.ndarray, encoding: Encoding) -> list[dict[str, str]]:
     """Each cluster's typical value in every column, those that set it apart first.
 
@@ -176,15 +183,7 @@ def describe(centers: np.ndarray, sizes: np.ndarray, encoding: Encoding) -> list
                 share, usual = center[part][level], center[part][level] - gap[part][level]
                 text = f"{_level_names(entry)[level]} ({share:.0%}, overall {usual:.0%})"
             else:
-                values = entry["mean"] + entry["scale"] * np.array([center[part][0], 0])
-                mean, usual = (
-                    np.datetime64(round(value), "s").astype(
-                        "M8[D]" if entry["scale"] > 3e5 else "M8[m]"
-                    )
-                    if entry["kind"] == "date"
-                    else f"{value:.4g}"
-                    for value in values
-                )
+                mean, usual = (_decoded(entry, score) for score in (center[part][0], 0))
                 text = f"{mean} (overall {usual})"
             found.append((-float((gap[part] ** 2).sum()), entry["column"], text))
         profiles.append({column: text for _, column, text in sorted(found)})

@@ -10,8 +10,8 @@ import pyarrow as pa
 from shoalkit.errors import InputError
 from shoalkit.io.files import listed
 from shoalkit.io.tables import encode
+from shoalkit.io.tables.cells import Batch
 from shoalkit.io.tables.columns import Finder
-from shoalkit.io.tables.parquet import arrow_batch
 
 
 @dataclass
@@ -40,6 +40,6 @@ class FrameEncoder:
         for entry, (_, values) in zip(self.encoding, frame.items(), strict=True):
             values = values.astype("string") if values.dtype == object else values
             columns[entry["column"]] = pa.table({"x": values})["x"].combine_chunks()
-        batch = arrow_batch(columns, lambda row: f"row {frame.index[row]}", ())
+        batch = Batch(columns, len(frame), lambda row: f"row {frame.index[row]}")
         features = encode.apply(batch, list(columns), self.encoding)
         return pd.DataFrame(features, frame.index, encode.feature_names(self.encoding))

@@ -1,6 +1,6 @@
 """Parquet files, a few row groups' worth at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile
-from shoalkit.io.options import MAX_COLUMNS, ReadOptions
+from shoalkit.io.options import ReadOptions, check_width
 from shoalkit.io.tables.cells import Batch, Batches
 from shoalkit.io.tables.dialect import unique_names
 
-BATCH_VALUES = 2**20
+BATCH_VALUES = 2**20  # 8 MB of float64 for each thread
 
 
 class ParquetTable:
@@ -21,10 +21,7 @@ class ParquetTable:
         self.source, self.options = source, options
         with self._open() as file:
             schema = file.schema_arrow
-        if len(schema) > MAX_COLUMNS:
-            raise InputError(
-                f"{source.name} has {len(schema):,} columns; the limit is {MAX_COLUMNS:,}"
-            )
+        check_width(source.name, len(schema))
         self._stored = schema.names
         self.names, self.named = unique_names(schema.names), True
         saved = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -46,19 +43,12 @@ class ParquetTable:
         with self._open() as file:
             for rows in file.iter_batches(size, columns=[stored[name] for name in wanted]):
                 columns = {name: rows.column(stored[name]) for name in wanted}
-                locate = _row_namer(self.source.name, start)
-                yield partial(arrow_batch, columns, locate, self.options.na or ())
+                locate = partial(self._locate, start)
+                yield partial(Batch, columns, len(rows), locate, self.options.na or ())
                 start += len(rows)
 
-
-def arrow_batch(
-    columns: dict[str, pa.Array], locate: Callable[[int], str], na: Sequence[str]
-) -> Batch:
-    for name, column in columns.items():
-        if pa.types.is_dictionary(column.type):
-            columns[name] = column.dictionary_decode()
-    return Batch(columns, len(next(iter(columns.values()))), locate, na)
+    def _locate(self, start: int, row: int) -> str:
+        return f"{self.source.name}, row {start + row:,}"
 
 
-def _row_namer(name: str, start: int) -> Callable[[int], str]:
-    return lambda row: f"{name}, row {start + row:,}"
+read = ParquetTable

@@ -4,7 +4,8 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,38 +16,36 @@ import xarray as xr
 
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile, listed
-from shoalkit.io.options import MAX_COLUMNS, PRESETS, ReadOptions
+from shoalkit.io.missing import refuse_mostly_missing
+from shoalkit.io.options import PRESETS, ReadOptions, check_width
 from shoalkit.io.output.store import BLOCK_VALUES, seal, write_rows
 from shoalkit.io.tables import encode
 from shoalkit.io.tables.cells import BadCell, Batch, Table
-from shoalkit.io.tables.columns import (
-    ROLES,
-    Finder,
-    choose_columns,
-    counts_rows,
-    match_columns,
-    refuse_mostly_missing,
-)
-from shoalkit.io.tables.parquet import ParquetTable
-from shoalkit.io.tables.text import TextTable
+from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, counts_rows, match_columns
 from shoalkit.progress import stage
 
 MAX_THREADS = 8  # one thread reads, and cannot feed more
+MAX_OPEN_COLUMNS = 25_000  # over all threads; Arrow takes about 20 kB for each as it parses
+FLOAT32_INTEGERS = 2**24  # float32 holds every integer up to this
+MAX_ROUNDING = 1e-4  # of a column's spread; if float32 would round by more, it is not used
 T = TypeVar("T")
 Part = dict[str, np.ndarray]  # some rows of the features and of each role's column
 
 
 def open_table(source: InputFile, options: ReadOptions, width: int = 0) -> Table:
     """One file as a table; a text table is padded to `width` columns."""
-    if source.format == "parquet":
-        return ParquetTable(source, options)
-    table = TextTable(source, options)
-    table.widen(width)
+    table = source.reader.read(source, options)
+    if width:
+        table.widen(width)
     return table
 
 
-class _Reread(Exception):
-    """A later row has overturned a guess made from the first rows, which is now corrected."""
+@dataclass
+class _WrongGuess(Exception):
+    """Later rows contradict what the first ones suggested. It carries the corrections."""
+
+    kinds: dict[str, str] = field(default_factory=dict)
+    dtypes: dict[str, str] = field(default_factory=dict)
 
 
 class TableReader:
@@ -61,12 +60,10 @@ class TableReader:
         self.sources, self.options, self.fitted = sources, options, fitted
         self.width = 0
         if options.ragged and sources[0].format == "text":
-            self.width = max(TextTable(source, options).widest() for source in sources)
-            if self.width > MAX_COLUMNS:
-                raise InputError(f"a row has {self.width:,} cells; the limit is {MAX_COLUMNS:,}")
+            self.width = max(source.reader.read(source, options).widest() for source in sources)
+            check_width("a row", self.width)
         self.first = first = open_table(sources[0], options, self.width)
-        # Arrow sets several kilobytes aside for each column of each block that it parses.
-        self.threads = min(threads, MAX_THREADS, 1 + MAX_COLUMNS // 4 // len(first.names))
+        self.threads = min(threads, MAX_THREADS, 1 + MAX_OPEN_COLUMNS // len(first.names))
         if options.preset and len(names := PRESETS[options.preset]) != len(first.names):
             raise InputError(
                 f"{sources[0].name} has {len(first.names)} columns, but the {options.preset} "
@@ -88,18 +85,19 @@ class TableReader:
                 self.kinds[name] = "row numbers"
         categorical = Finder(first.names).many(options.categorical, "categorical")
         self.kinds |= dict.fromkeys(categorical, "category")
-        self._held = {name: head.kind(name) for name in first.names if name in first.index}
+        self._index_kinds = {name: head.kind(name) for name in first.names if name in first.index}
         # The narrowest types that have held every value so far.
         self.dtypes = {"features": options.dtype or "float32", "label": "int64", "id": "int64"}
 
     def read(self, store: Callable[[], Path]) -> xr.Dataset | Path:
         """A small table in memory; a large one in a new store, at the path that `store` gives."""
-        planned = None
+        names, attrs = self._plan()
         while True:
-            if planned != self.kinds:
-                planned, (names, attrs) = dict(self.kinds), self._plan()
-            with suppress(_Reread):
+            try:
                 return self._read(store, names, attrs)
+            except _WrongGuess as wrong:  # by now, the threads of that attempt have ended
+                self.kinds, self.dtypes = self.kinds | wrong.kinds, self.dtypes | wrong.dtypes
+                names, attrs = self._plan() if wrong.kinds else (names, attrs)
 
     def _read(self, store: Callable[[], Path], names: list[Any], attrs: dict) -> xr.Dataset | Path:
         with closing(self._parts(attrs["columns"], attrs.get("encoding"))) as parts:
@@ -114,9 +112,8 @@ class TableReader:
                     return path
         whole = {name: np.concatenate([part[name] for part in held]) for name in held[0]}
         single = all(self.types[name] == pa.float32() for name in attrs["columns"]["used"])
-        dtype = self.options.dtype or (
-            "float32" if single and "encoding" not in attrs else "float64"
-        )
+        single &= "encoding" not in attrs
+        dtype = self.options.dtype or ("float32" if single else "float64")
         features = (("sample", "feature"), whole.pop("features").astype(dtype, copy=False))
         variables = {role: ("sample", column) for role, column in whole.items()}
         return xr.Dataset({"features": features, **variables}, {"feature": names}, attrs)
@@ -132,17 +129,14 @@ class TableReader:
             if self.options.encode:
                 encoding = self._learn(columns)
         columns["named"] = first.named
-        attrs: dict[str, Any] = {
-            "source": [source.name for source in self.sources],
-            "notes": first.notes,
-        }
+        attrs: dict[str, Any] = {"source": [s.name for s in self.sources], "notes": first.notes}
         attrs |= {"columns": columns} | ({"encoding": encoding} if encoding else {})
         if encoding:
             return encode.feature_names(encoding), attrs
         return [name if first.named else int(name) for name in columns["used"]], attrs
 
     def _learn(self, columns: dict[str, Any]) -> encode.Encoding:
-        kinds = {name: self._held.get(name, self.kinds[name]) for name in columns["used"]}
+        kinds = {name: self._index_kinds.get(name, self.kinds[name]) for name in columns["used"]}
         kinds = {name: "number" if kind == "row numbers" else kind for name, kind in kinds.items()}
         text = [name for name, kind in kinds.items() if kind != "number"]
         with closing(self._map(lambda batch: batch, list(kinds), text, "Surveying")) as batches:
@@ -156,33 +150,26 @@ class TableReader:
     ) -> Generator[Part, None, None]:
         used, roles = columns["used"], {role: columns[role] for role in ROLES if role in columns}
         unsure = ("empty",) if encoding else ("empty", "text")
-        was = dict(self.kinds)
-        watched = [
-            name
-            for name, reason in columns["left_out"].items()
-            if self.kinds[name] in unsure and reason != "not chosen"
-        ]
+        was = self.kinds
+        # Columns left out for what their first rows hold, which later rows may contradict.
+        left_out = columns["left_out"]
+        watched = [n for n in left_out if was[n] in unsure and left_out[n] != "not chosen"]
         text = [used[i] for i, entry in enumerate(encoding or ()) if entry["kind"] != "number"]
 
         def convert(batch: Batch) -> tuple[Part, np.ndarray | None]:
             seen = {name: batch.kind(name, 100) for name in watched}
             if news := {n: k for n, k in seen.items() if k == "number" or was[n] == "empty" != k}:
-                self.kinds |= news
-                raise _Reread
+                raise _WrongGuess(kinds=news)
             if encoding:
                 features = encode.apply(batch, used, encoding)
             else:
                 features = np.stack([batch.numbers(name) for name in used], axis=1)
             gaps = None
             if not np.isfinite(features).all():
-                if np.isinf(features).any():
-                    name = next(
-                        n for n in used if n not in text and np.isinf(batch.numbers(n)).any()
-                    )
-                    row = int(np.isinf(batch.numbers(name)).argmax())
-                    raise BadCell(
-                        batch, name, row, "is infinite; pass --na if it marks a missing value"
-                    )
+                for name in used if np.isinf(features).any() else ():
+                    if name not in text and (bad := np.isinf(batch.numbers(name))).any():
+                        problem = "is infinite; pass --na if it marks a missing value"
+                        raise BadCell(batch, name, int(bad.argmax()), problem)
                 gaps = np.isnan(features)
             carried = {role: self._carry(batch, role, name) for role, name in roles.items()}
             return {"features": features, **carried}, gaps
@@ -225,16 +212,13 @@ class TableReader:
             wider = "str" if role == "id" else "float64"
         except (BadCell, pa.ArrowInvalid):
             wider = "str"
-        if self.dtypes[role] != "str":
-            self.dtypes[role] = wider
-        raise _Reread
+        raise _WrongGuess(dtypes={role: wider})
 
     def _narrow(self, part: Part) -> Part:
         with np.errstate(over="ignore"):
             features = part["features"].astype(self.dtypes["features"], copy=False)
         if not self.options.dtype and _loses(part["features"], features):
-            self.dtypes["features"] = "float64"
-            raise _Reread
+            raise _WrongGuess(dtypes={"features": "float64"})
         return part | {"features": features}
 
     def _batches(self, wanted: Sequence[str], text: Sequence[str], shrink: int = 1) -> Generator:
@@ -251,12 +235,7 @@ class TableReader:
             yield from table.batches(wanted, text, shrink)
 
     def _map(
-        self,
-        work: Callable[[Batch], T],
-        wanted: Sequence[str],
-        text: Sequence[str],
-        title: str,
-        shrink: int = 1,
+        self, work: Callable[[Batch], T], wanted: list, text: list, title: str, shrink: int = 1
     ) -> Generator[T, None, None]:
         """Parse and work on batches in threads, a few ahead of the caller, and in order."""
 
@@ -269,10 +248,8 @@ class TableReader:
             ThreadPoolExecutor(self.threads) as pool,
             closing(self._batches(wanted, text, shrink)) as batches,
         ):
-            total = 0
-            for rows, result in ahead(
-                (pool.submit(run, parse) for parse in batches), self.threads + 1
-            ):
+            total, futures = 0, (pool.submit(run, parse) for parse in batches)
+            for rows, result in ahead(futures, self.threads + 1):
                 if result is not None:
                     total += rows
                     report(total, f"{total:,} rows")
@@ -294,8 +271,8 @@ def _loses(exact: np.ndarray, rounded: np.ndarray) -> bool:
     """Whether rounding changed large integers, or values that lie close together far from 0."""
     if exact is rounded:
         return False
-    if max(np.fmax.reduce(exact, axis=None), -np.fmin.reduce(exact, axis=None)) > 2**24:
-        large = np.abs(exact) > 2**24
+    if max(np.fmax.reduce(exact, axis=None), -np.fmin.reduce(exact, axis=None)) > FLOAT32_INTEGERS:
+        large = np.abs(exact) > FLOAT32_INTEGERS
         if (exact[large] != rounded[large]).any():
             return True
     step = max(len(exact) // 64, 1)
@@ -304,4 +281,4 @@ def _loses(exact: np.ndarray, rounded: np.ndarray) -> bool:
     last = np.maximum((~np.isnan(sample)).sum(axis=0) - 1, 0)
     low, lower, upper, high = np.take_along_axis(sample, last * np.c_[[0, 1, 3, 4]] // 4, axis=0)
     spread = np.where(upper > lower, upper - lower, high - low)
-    return bool(((spread > 0) & (error > 1e-4 * spread)).any())
+    return bool(((spread > 0) & (error > MAX_ROUNDING * spread)).any())

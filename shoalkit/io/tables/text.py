@@ -16,10 +16,10 @@ from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile
 from shoalkit.io.options import MAX_LINE, ReadOptions
 from shoalkit.io.tables.cells import MISSING, Batch, Batches
-from shoalkit.io.tables.dialect import find_layout, unique_names
+from shoalkit.io.tables.dialect import find_dialect, unique_names
 
-BLOCK = 2**22  # characters
-MAX_BLOCK = 2**25
+BLOCK = 2**22  # characters that one thread parses at once
+MAX_BLOCK = 2**25  # the same for the widest tables
 TOTALS = re.compile(rb'(?i)"?(grand )?(totals?|sum):?"?[,;|\t ]+"?[-+]?[\d,;|\t]')
 LINES_IN_CELL = 1000  # a quote that is open for longer is taken to be a stray one
 
@@ -32,33 +32,32 @@ class TextTable:
             _, head = next(blocks, (0, b""))
         if 10 * head.count(0, 0, 1000) > len(head[:1000]):
             raise self._not_text()
-        self.layout = layout = find_layout(head.decode(), source.name, options)
-        self.names, self.named, self.notes = layout.names, layout.named, layout.notes + self.notes
-        self.index = layout.names[:1] if layout.indexed else []
+        self.dialect = dialect = find_dialect(head.decode(), source.name, options)
+        self.names, self.named = dialect.names, dialect.named
+        self.notes[:0] = dialect.notes
+        self.index = dialect.names[:1] if dialect.indexed else []
 
     def widest(self) -> int:
         """The most cells in any row."""
-        layout = self.layout
-        with closing(self._blocks(BLOCK, layout.skip)) as blocks:
-            rows = (
-                row for _, text in blocks for _, row in layout.records(text.decode().split("\n"))
-            )
-            return max((len(layout.split(row)) for row in rows), default=0)
+        dialect = self.dialect
+        with closing(self._blocks(BLOCK, dialect.skip)) as blocks:
+            rows = (r for _, text in blocks for _, r in dialect.records(text.decode().split("\n")))
+            return max((len(dialect.split(row)) for row in rows), default=0)
 
     def widen(self, width: int) -> None:
         """Add numeric columns, for rows that are longer than the first ones."""
         more = width - len(self.names)
-        self.names = self.layout.names = unique_names(self.names + [""] * more)
-        self.layout.numeric += [True] * more
+        self.names = self.dialect.names = unique_names(self.names + [""] * more)
+        self.dialect.numeric += [True] * more
 
     def batches(self, wanted: Sequence[str], text: Sequence[str], shrink: int) -> Batches:
         plain = dict.fromkeys(wanted, pa.string())
-        pairs = zip(self.names, self.layout.numeric, strict=True)
+        pairs = zip(self.names, self.dialect.numeric, strict=True)
         numeric = {name for name, is_numeric in pairs if is_numeric}.intersection(wanted)
         typed = plain | dict.fromkeys(numeric.difference(text), pa.float64())
         # Each column of a block has a fixed cost, so wide tables get larger blocks.
         size = min(max(BLOCK, 4096 * len(self.names)), MAX_BLOCK) // shrink
-        with closing(self._blocks(size, self.layout.skip)) as blocks:
+        with closing(self._blocks(size, self.dialect.skip)) as blocks:
             for line, block in blocks:
                 yield partial(self._parse, block, line, typed, plain)
 
@@ -118,28 +117,27 @@ class TextTable:
 
     def _parse(self, block: bytes, line: int, typed: dict, plain: dict) -> Batch:
         """Parse a block as it stands if that works, and with more care if not."""
-        layout = self.layout
+        dialect = self.dialect
 
         def locate(row: int) -> str:
-            number, _ = next(islice(layout.records(block.decode().split("\n")), row, None))
+            number, _ = next(islice(dialect.records(block.decode().split("\n")), row, None))
             return f"{self.source.name}, line {line + number:,}"
 
         table = None
-        if layout.delimiter != " " and b"#" not in block and not _odd_quotes(block):
+        if dialect.delimiter != " " and b"#" not in block and not _odd_quotes(block):
             table = self._read(block, typed)
         if table is None:
-            records = [record for _, record in layout.records(block.decode().split("\n"))]
-            if records and layout.quote_is_open(records[-1]):
+            records = [record for _, record in dialect.records(block.decode().split("\n"))]
+            if records and dialect.quote_is_open(records[-1]):
                 raise InputError(f"{locate(len(records) - 1)}: a quote opens here and never closes")
             if self.options.ragged:
-                gap, width = f"{layout.delimiter}NA", len(self.names)
-                records = [row + gap * (width - len(layout.split(row))) for row in records]
+                gap, width = f"{dialect.delimiter}NA", len(self.names)
+                records = [row + gap * (width - len(dialect.split(row))) for row in records]
             clean = "\n".join(records).encode() or b"\n"
-            table = self._read(clean, typed)
-            if table is None:
+            if (table := self._read(clean, typed)) is None:
                 table = self._read(clean, plain)
             if table is None:
-                widths = [len(layout.split(record)) for record in records]
+                widths = [len(dialect.split(record)) for record in records]
                 row = next((i for i, n in enumerate(widths) if n != len(self.names)), None)
                 if row is None:
                     raise InputError(f"{locate(0)} or later: a quote is misplaced")
@@ -149,26 +147,25 @@ class TextTable:
                 )
         chunked = zip(table.column_names, table.columns, strict=True)
         columns = {name: column.combine_chunks() for name, column in chunked}
-        return Batch(columns, len(table), locate, self.options.na or (), layout.decimal)
+        return Batch(columns, len(table), locate, self.options.na or (), dialect.decimal)
 
     def _read(self, data: bytes, types: dict[str, pa.DataType]) -> pa.Table | None:
+        once = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=self.names)
+        parse = csv.ParseOptions(delimiter=self.dialect.delimiter, newlines_in_values=b'"' in data)
+        convert = csv.ConvertOptions(
+            check_utf8=False,
+            column_types=types,
+            include_columns=list(types),
+            null_values=[*MISSING, *(self.options.na or ())],
+            decimal_point=self.dialect.decimal or ".",
+        )
         try:
-            return csv.read_csv(
-                pa.py_buffer(data),
-                csv.ReadOptions(
-                    use_threads=False, block_size=len(data) + 1, column_names=self.names
-                ),
-                csv.ParseOptions(delimiter=self.layout.delimiter, newlines_in_values=b'"' in data),
-                csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=types,
-                    include_columns=list(types),
-                    null_values=[*MISSING, *(self.options.na or ())],
-                    decimal_point=self.layout.decimal or ".",
-                ),
-            )
+            return csv.read_csv(pa.py_buffer(data), once, parse, convert)
         except pa.ArrowInvalid:
             return None
+
+
+read = TextTable
 
 
 def _count(data: bytes, character: str) -> int:
