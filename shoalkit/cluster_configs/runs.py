@@ -14,11 +14,12 @@ from pathlib import Path
 import psutil
 from distributed import Security
 
-from shoalkit.cluster_configs.batch import System, cancel_all, system_for
-from shoalkit.cluster_configs.settings import Site
+from shoalkit.cluster_configs.settings import LAUNCHERS, Site
+from shoalkit.cluster_configs.systems.base import BatchSystem
 from shoalkit.errors import ClusterError, InputError
 
-SILENT_SECONDS = 600  # a run on another host is dead if its record is this stale
+# A run on another host is dead if its record is this old: 20 of its saves have been missed.
+STALE_RECORD_SECONDS = 600
 
 
 def state_folder() -> Path:
@@ -39,6 +40,8 @@ def _started(pid: int) -> float | None:
 
 @dataclass
 class Run:
+    """One use of `open_cluster` with jobs. The driver is the process that called it."""
+
     name: str  # of its jobs too
     kind: str
     keys: str
@@ -92,17 +95,17 @@ class Run:
         draft.write_text(json.dumps(asdict(self)))
         draft.replace(self.record)
 
-    def end(self, system: System) -> list[str]:
-        """Remove the keys and cancel the jobs. The record stays if any job may have."""
+    def end(self, system: BatchSystem) -> list[str]:
+        """Remove the keys and cancel the jobs. The record stays if a job may be left."""
         shutil.rmtree(self.keys, ignore_errors=True)
-        cancelled = cancel_all(system, self.jobs)
+        cancelled = system.cancel_and_wait(self.jobs)
         with suppress(OSError):
             self.record.unlink()
         return cancelled
 
     def killed(self) -> bool:
         if self.host != socket.gethostname():
-            return time.time() - self.record.stat().st_mtime > SILENT_SECONDS
+            return time.time() - self.record.stat().st_mtime > STALE_RECORD_SECONDS
         started = _started(self.pid)
         return started is None or abs(started - self.started) > 2
 
@@ -113,14 +116,12 @@ def clean(kind: str | None = None, this_host: bool = False) -> Iterator[tuple[st
     for path in sorted(state_folder().glob("*.json")):
         try:
             run = Run(**json.loads(path.read_text()))
-            wanted = kind in (None, run.kind) and (
-                run.host == socket.gethostname() or not this_host
-            )
-            if wanted and run.killed():
-                yield run.name, run.end(system_for(run.kind, run.name))
+            elsewhere = this_host and run.host != socket.gethostname()
+            if kind in (None, run.kind) and not elsewhere and run.killed():
+                yield run.name, run.end(LAUNCHERS[run.kind](run.name))
         except FileNotFoundError:
             continue  # it has just ended
-        except (ClusterError, TypeError, ValueError) as error:
+        except (ClusterError, KeyError, TypeError, ValueError) as error:
             failures.append(f"{path}: {error}")
     if failures:
         raise ClusterError("could not clean up after:\n" + "\n".join(failures))

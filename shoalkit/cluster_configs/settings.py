@@ -12,11 +12,14 @@ import distributed  # noqa: F401  (registers the settings that a site file may n
 import yaml
 from dask.utils import parse_timedelta
 
+from shoalkit.cluster_configs.allocation import Allocation
+from shoalkit.cluster_configs.systems import SYSTEMS
 from shoalkit.errors import InputError
 from shoalkit.resources import memory_bytes
 from shoalkit.words import unknown_key
 
-KINDS = ("local", "slurm", "pbs", "torque", "allocation")
+LAUNCHERS = SYSTEMS | {"allocation": Allocation}  # the kinds whose workers start from a script
+KINDS = ("local", *LAUNCHERS)
 
 # Our option names, and the names that dask-jobqueue has retired.
 ALIASES = {
@@ -29,13 +32,15 @@ ALIASES = {
     "job-extra": "job-extra-directives",
     "project": "account",
 }
-# What importing dask-jobqueue puts into the Dask configuration says nothing about the user.
+# Importing dask-jobqueue puts these into the Dask configuration; they are not the user's choice.
 JOBQUEUE_DEFAULTS = {"name": "dask-worker", "worker-command": "distributed.cli.dask_worker"}
 SCHEDULER_OPTIONS = ("host", "port", "interface", "contact_address", "dashboard_address")
 
 
 @dataclass(frozen=True)
 class Site:
+    """Where workers run: one of KINDS, and its checked settings."""
+
     kind: str
     settings: dict[str, Any]  # by dask-jobqueue's names; sizes in bytes and times in seconds
     dask_config: dict[str, Any]  # the site file's other Dask settings, by dotted name
@@ -46,8 +51,8 @@ class Site:
 
 def load_site(cluster: str | Path, **options: Any) -> Site:
     """Merge and check the settings for one of KINDS or for a site file."""
-    kind, section, dask_config = (cluster, {}, {}) if cluster in KINDS else _read(Path(cluster))
-    names = ["pbs", "torque"] if kind == "torque" else [str(kind)]
+    kind, section, config = (str(cluster), {}, {}) if cluster in KINDS else _read(Path(cluster))
+    names = LAUNCHERS[kind].sections if kind in LAUNCHERS else (kind,)
     defaults: dict[str, Any] = {}
     for name in names:
         text = files(__package__).joinpath(f"{name}.yaml").read_text()
@@ -61,6 +66,7 @@ def load_site(cluster: str | Path, **options: Any) -> Site:
     layers += [(str(cluster), section), ("the options", options)]
 
     settings: dict[str, Any] = dict.fromkeys(defaults)
+    checks = _CHECKS | {"walltime": lambda value: _walltime(value, LAUNCHERS[kind].walltime_unit)}
     for source, layer in layers:
         for written, value in layer.items():
             key = str(written).replace("_", "-")
@@ -70,12 +76,10 @@ def load_site(cluster: str | Path, **options: Any) -> Site:
             if key not in defaults:
                 raise InputError(f"{source}: {unknown_key(written, defaults, f'a {kind} cluster')}")
             try:
-                settings[key] = _CHECKS.get(key, _text)(value)
+                settings[key] = checks.get(key, _text)(value)
             except ValueError as error:
                 raise InputError(f"{source}: {written}: {error}") from None
-            if key == "walltime":
-                settings[key] = _walltime(settings[key], str(kind), source)
-    return Site(str(kind), settings, dask_config)
+    return Site(kind, settings, config)
 
 
 def _read(path: Path) -> tuple[str, dict[str, Any], dict[str, Any]]:
@@ -158,27 +162,23 @@ def _duration(value: Any) -> float:
     return seconds
 
 
-def _quoted_time(value: Any) -> str:
+def _walltime(value: Any, unit: int) -> int:
+    """Seconds in a time limit such as '1-12:00' or '2h'. A bare number counts `unit` seconds."""
     if not isinstance(value, str):
         raise ValueError(f"{value!r} is ambiguous; write it in quotes, like '02:00:00'")
-    return value.strip()
-
-
-def _walltime(text: str, kind: str, source: str) -> int:
-    """Seconds in a time limit, as the batch system would read it, or in one such as '2h'."""
-    if match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text):
+    if match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text := value.strip()):
         days, parts = match[1], [int(part) for part in match[2].split(":")]
         if days:
             parts += [0] * (3 - len(parts))
-        elif len(parts) == 1 and kind == "slurm":
-            parts.append(0)
+        elif len(parts) == 1:
+            parts[0] *= unit
         seconds = 86400 * int(days or 0) + sum(p * 60**i for i, p in enumerate(reversed(parts)))
         if seconds:
             return seconds
     try:
         return max(1, round(_duration(text)))
     except ValueError:
-        raise InputError(f"{source}: walltime: {text!r} is not like '02:00:00' or '2h'") from None
+        raise ValueError(f"{text!r} is not like '02:00:00' or '2h'") from None
 
 
 def _scheduler_options(value: Any) -> dict[str, Any]:
@@ -202,5 +202,4 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "name": _name,
     "replacements": _whole(0),
     "scheduler-options": _scheduler_options,
-    "walltime": _quoted_time,
 }

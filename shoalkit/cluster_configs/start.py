@@ -20,10 +20,14 @@ import dask
 import psutil
 from distributed import Client, LocalCluster, Scheduler, Security, SpecCluster
 
-from shoalkit.cluster_configs.batch import system_for
+from shoalkit.cluster_configs.allocation import Allocation
+from shoalkit.cluster_configs.jobqueue import job_class
 from shoalkit.cluster_configs.layout import ONE_THREAD, with_layout
 from shoalkit.cluster_configs.runs import Run, clean
+from shoalkit.cluster_configs.script import job_script
 from shoalkit.cluster_configs.settings import Site, load_site
+from shoalkit.cluster_configs.supervisor import JobSupervisor
+from shoalkit.cluster_configs.systems import SYSTEMS
 from shoalkit.errors import ClusterError, InputError
 from shoalkit.progress import stage
 from shoalkit.resources import thread_count
@@ -32,13 +36,12 @@ from shoalkit.waiting import WaitPolicy, set_wait_policy, wait_for
 SCHEDULER_ROUTES, WORKER_ROUTES = (f"distributed.{r}.http.routes" for r in ("scheduler", "worker"))
 DASHBOARD_ROUTES = ["distributed.http.scheduler.info", "distributed.http.statics"]
 # Sampling that only the dashboard shows, and that takes the GIL from the workers' threads.
-UNWATCHED = {
+WITHOUT_DASHBOARD = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.tick.interval": "500ms",
 }
-GRACE_SECONDS = 1.0
-SUBMIT = {"slurm": "sbatch", "pbs": "qsub", "torque": "qsub"}
+WORKER_EXIT_SECONDS = 1.0  # a guess at the time that workers need to remove their scratch files
 UNINTERRUPTED = dict.fromkeys([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], signal.SIG_IGN)
 
 
@@ -46,12 +49,44 @@ UNINTERRUPTED = dict.fromkeys([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], si
 def open_cluster(
     cluster: str | Path = "local", *, dashboard: bool = False, **options: Any
 ) -> Iterator[Client]:
-    """Yield a Dask client as soon as one worker runs; on leaving, stop all that was started.
+    """Start a Dask cluster, and on leaving stop all that was started.
 
-    `cluster` is "local", "slurm", "pbs", "torque", "allocation", a site file, or the address or
-    scheduler file of a running scheduler. `options` override the site: `threads`, `memory`, `jobs`,
-    `cores`, `queue`, `account`, `walltime`, `interface`, `prologue`, `scratch`, `log_dir`, `wait`,
-    or any other key of a site file. `dashboard` serves the Dask dashboard on loopback.
+    Estimators that are given lazy data inside the ``with`` block run on the cluster's workers.
+
+    Parameters
+    ----------
+    cluster : str or path-like, default="local"
+        "local", "slurm", "pbs", "torque", "allocation", a site file, or the address or scheduler
+        file of a running scheduler.
+    dashboard : bool, default=False
+        Serve the Dask dashboard on loopback, and print its link.
+    **options
+        Settings that override the site's: `threads`, `memory`, `jobs`, `cores`, `queue`,
+        `account`, `walltime`, `interface`, `prologue`, `scratch`, `log_dir`, `wait`, or any other
+        key of a site file, with ``_`` for ``-``.
+
+    Yields
+    ------
+    client : distributed.Client
+        The current client, as soon as one worker runs. Later workers join in.
+
+    Raises
+    ------
+    InputError
+        If a setting is unknown or wrong.
+    ClusterError
+        If the batch system refuses the jobs, or no worker starts within `wait`.
+
+    References
+    ----------
+    .. [1] Dask-Jobqueue, whose configuration format site files use. https://jobqueue.dask.org
+
+    Examples
+    --------
+    >>> import shoalkit
+    >>> with shoalkit.open_cluster("local", threads=1) as client:
+    ...     client.submit(sum, [1, 2, 3]).result()
+    6
     """
     with _exit_on_signals(), ExitStack() as stack:
         if is_address(cluster):
@@ -75,11 +110,9 @@ def resolve(
         options["cores"] = thread_count(threads)
     if isinstance(options.get("memory"), int):  # bytes, as everywhere in the Python API
         options["memory"] = f"{options['memory']}B"
-    site, stock = (
-        with_layout(load_site(cluster, **options)),
-        dask.config.merge(*dask.config.defaults),
-    )
-    for key, value in {} if dashboard else UNWATCHED.items():
+    site = with_layout(load_site(cluster, **options))
+    stock = dask.config.merge(*dask.config.defaults)
+    for key, value in {} if dashboard else WITHOUT_DASHBOARD.items():
         if dask.config.get(key) == dask.config.get(key, config=stock):
             site.dask_config.setdefault(key, value)
     return site
@@ -132,26 +165,24 @@ def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
 
 
 def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
-    from shoalkit.cluster_configs.fleet import Fleet
-    from shoalkit.cluster_configs.script import job_script
-
     run, security = Run.plan(site), Security.temporary()
     job_script(site, run, 1, "")  # refuse what cannot be written before anything starts
     options = _scheduler_options(site, dashboard) | {"security": security, "protocol": "tls"}
-    if (command := SUBMIT.get(site.kind)) and not shutil.which(command):
+    name, batch = run.name, SYSTEMS.get(site.kind)
+    system, served = batch(name) if batch else Allocation(name, site["cores"]), False
+    if (command := job_class(system.job_class).submit_command) and not shutil.which(command):
         raise ClusterError(f"{command} was not found; is this a login node of a {site.kind} site?")
     with suppress(ClusterError):  # `cluster clean` reports these
         list(clean(site.kind, this_host=True))
-    system, served = system_for(site.kind, run.name, site["cores"]), False
 
     @stack.push
     def end(failure: type[BaseException] | None, *_: Any) -> None:
         with _signals(UNINTERRUPTED):
             # The scheduler has told its workers to stop; let them remove their scratch files.
-            time.sleep(GRACE_SECONDS if served else 0)
+            time.sleep(WORKER_EXIT_SECONDS if served else 0)
             try:
                 run.end(system)
-            except ClusterError as error:  # must not cost a finished job its result
+            except ClusterError as error:  # a finished fit must keep its result
                 warnings.warn(f"{error}; run `shoalkit cluster clean` later", stacklevel=1)
             if not site["log-directory"] and not (failure is ClusterError and run.jobs):
                 shutil.rmtree(run.logs, ignore_errors=True)
@@ -169,12 +200,12 @@ def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
         return [facts["name"] for facts in list(cluster.scheduler_info["workers"].values())]
 
     address = options.get("contact_address") or cluster.scheduler_address
-    fleet = Fleet(site, run, system, address, workers)
-    stack.callback(_signals(UNINTERRUPTED)(fleet.stop))
-    fleet.start()
-    set_wait_policy(client, WaitPolicy(site["wait"], fleet.hopeless, fleet.explain))
+    jobs = JobSupervisor(site, run, system, address, workers)
+    stack.callback(_signals(UNINTERRUPTED)(jobs.stop))
+    jobs.start()
+    set_wait_policy(client, WaitPolicy(site["wait"], lambda: not jobs.is_alive(), jobs.explain))
     with stage("Waiting for a worker") as report:
-        wait_for(client, [client.submit(int, pure=False)], lambda: report(0, fleet.summary()))
+        wait_for(client, [client.submit(int, pure=False)], lambda: report(0, jobs.summary()))
         report(0, f"jobs {run.name}")
     served = True
     return client

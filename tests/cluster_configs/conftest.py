@@ -8,6 +8,8 @@ import dask
 import pytest
 import yaml
 
+from shoalkit.cluster_configs.jobqueue import job_class
+
 
 @pytest.fixture(autouse=True)
 def private_settings(tmp_path, monkeypatch):
@@ -19,7 +21,7 @@ def private_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("DASK_CONFIG", str(tmp_path / "dask"))
     monkeypatch.chdir(tmp_path)
-    import shoalkit.cluster_configs.script  # noqa: F401  (loads dask-jobqueue's own sections)
+    job_class("slurm.SLURMJob")  # loads dask-jobqueue's own sections
 
     blank = {kind: dict.fromkeys(dask.config.get(f"jobqueue.{kind}")) for kind in ("slurm", "pbs")}
     with dask.config.set(jobqueue=blank):

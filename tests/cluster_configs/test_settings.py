@@ -8,10 +8,11 @@ import dask
 import pytest
 
 from shoalkit import InputError
-from shoalkit.cluster_configs.fleet import back_off
+from shoalkit.cluster_configs.jobqueue import job_class
 from shoalkit.cluster_configs.script import lifetime
 from shoalkit.cluster_configs.settings import load_site
 from shoalkit.cluster_configs.start import resolve
+from shoalkit.cluster_configs.supervisor import back_off
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.cluster_tools import job_script
 
@@ -162,11 +163,15 @@ def test_paths_stay_text(tmp_path):
     assert not Path("ran").exists()
 
 
-def test_loading_dask_jobqueue_leaves_ctrl_c_alone():
-    code = "import shoalkit.cluster_configs.script, signal; signal.raise_signal(signal.SIGINT)"
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        capture_output=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    assert b"KeyboardInterrupt" in done.stderr
+def test_loading_dask_jobqueue_leaves_ctrl_c_alone(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("dask_jobqueue")]:
+        monkeypatch.delitem(sys.modules, name)
+    before = signal.getsignal(signal.SIGINT)
+    assert job_class.__wrapped__("slurm.SLURMJob").submit_command == "sbatch"
+    assert signal.getsignal(signal.SIGINT) is before
+
+
+def test_writing_a_script_leaves_the_dask_configuration_alone():
+    before = dask.config.merge(dask.config.config)
+    script("slurm")
+    assert dask.config.config == before

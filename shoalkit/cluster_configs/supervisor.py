@@ -1,5 +1,6 @@
 """Keep a run's jobs in the queue: submit them, and replace those that end."""
 
+import math
 import re
 import threading
 import time
@@ -9,23 +10,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from shoalkit.cluster_configs.batch import System
 from shoalkit.cluster_configs.runs import Run
 from shoalkit.cluster_configs.script import job_script, lifetime
 from shoalkit.cluster_configs.settings import Site
+from shoalkit.cluster_configs.systems.base import BatchSystem
 from shoalkit.errors import ClusterError
 
+# These are judgements: prompt after a change, and light on a controller that all users share.
 TICK_SECONDS = 0.25
-LONGEST_POLL = 30.0  # the queue is asked only about jobs without workers, and ever more rarely
-LONGEST_BACK_OFF = 300.0
-STEADY_SECONDS = 600.0  # a job that served this long resets the back-off
-FALSE_STARTS = 2  # jobs in a row that end without a worker; then the set-up is at fault
-LOG_LINES = 15
-
-# SLURM accepts a job that exceeds a queue's limits, and leaves it pending for ever.
-NEVER_STARTS = re.compile(
-    r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid|Max\w+PerJob"
-)
+MAX_POLL_SECONDS = 30.0  # the queue is asked only about jobs without workers, at growing intervals
+MAX_BACK_OFF_SECONDS = 300.0
+BACK_OFF_RESET_SECONDS = 600.0  # a job that served this long is replaced at once
+MAX_FAILED_STARTS = 2  # jobs in a row that end without a worker; then the set-up is at fault
+LOG_TAIL_LINES = 15
 
 NETWORK_ADVICE = (
     "Workers must reach the scheduler at {address}. If compute nodes use another network, name it "
@@ -41,7 +38,7 @@ QUEUE_ADVICE = (
 
 def back_off(losses: int) -> float:
     """Seconds before replacing a job, after `losses` early ends in a row."""
-    return min(2.0 ** min(losses, 16) - 1, LONGEST_BACK_OFF)
+    return min(2.0 ** min(losses, 16) - 1, MAX_BACK_OFF_SECONDS)
 
 
 @dataclass
@@ -55,27 +52,26 @@ class Slot:
     due: float = 0.0
     attempts: int = 0
     losses: int = 0
-    false_starts: int = 0
+    failed_starts: int = 0
     given_up: bool = False
 
 
-class Fleet(threading.Thread):
-    """Submits from its own thread, where no signal can come between a job and its record."""
+class JobSupervisor(threading.Thread):
+    """Submits from its own thread, so that no signal comes between submitting and recording."""
 
     def __init__(
-        self, site: Site, run: Run, system: System, address: str, workers: Callable[[], list[str]]
+        self, site: Site, run: Run, system: BatchSystem, address: str, names: Callable[[], list]
     ) -> None:
         super().__init__(name="shoalkit-jobs", daemon=True)
         self.site, self.record, self.system = site, run, system
-        self.address, self.workers = address, workers
+        self.address, self.worker_names = address, names
         self.slots = [Slot() for _ in range(site["jobs"])]
         self.stopping = threading.Event()
         self.refusal: str | None = None  # why the very first job could not be submitted
         self.submitted = 0
         self.last_ended: int | None = None
-        self.steady = STEADY_SECONDS
-        if site["walltime"]:
-            self.steady = min(self.steady, lifetime(site["walltime"])[0] / 2)
+        half_life = lifetime(site["walltime"])[0] / 2 if site["walltime"] else math.inf
+        self.steady = min(BACK_OFF_RESET_SECONDS, half_life)
 
     def run(self) -> None:
         before, since, polled, touched = None, 0.0, 0.0, 0.0
@@ -89,11 +85,11 @@ class Fleet(threading.Thread):
             now, absent = time.monotonic(), self._without_workers()
             if (jobs := [slot.job for slot in absent]) != before:
                 before, since = jobs, now
-            if absent and now - polled >= min(1 + (now - since) / 5, LONGEST_POLL):
+            if absent and now - polled >= min(1 + (now - since) / 5, MAX_POLL_SECONDS):
                 polled = now
-                with suppress(ClusterError):  # a busy controller is no news about our jobs
+                with suppress(ClusterError):  # the controller may be busy; ask again later
                     self._poll(absent)
-            if now - touched > LONGEST_POLL:
+            if now - touched > MAX_POLL_SECONDS:
                 touched = now
                 with suppress(OSError):
                     self.record.save()  # tells other login nodes that we are alive
@@ -104,15 +100,12 @@ class Fleet(threading.Thread):
         if self.is_alive():
             self.join()
 
-    def hopeless(self) -> bool:
-        return not self.is_alive()
-
     def summary(self) -> str:
         states = [slot.state for slot in self.slots]
         return ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
 
     def explain(self) -> str:
-        """Job states, the end of the most telling log, and what to try."""
+        """Job states, the end of a log (of the last job to end, if it has one), and what to try."""
         if self.refusal:
             return (
                 f"{self.refusal}\n`shoalkit cluster script` prints the job script. "
@@ -123,13 +116,11 @@ class Fleet(threading.Thread):
         logs = [self.record.log(number) for number in numbers if number]
         if log := next((log for log in logs if log.exists() and log.stat().st_size), None):
             with log.open(errors="replace") as text:
-                lines += [
-                    f"The end of {log}:",
-                    *(f"  {s.rstrip()}" for s in deque(text, LOG_LINES)),
-                ]
-        if any(NEVER_STARTS.search(slot.state) for slot in self.slots):
+                tail = [f"  {line.rstrip()}" for line in deque(text, LOG_TAIL_LINES)]
+            lines += [f"The end of {log}:", *tail]
+        if any(re.search(self.system.never_starts, slot.state) for slot in self.slots):
             lines.append("The queue cannot run such a job; see --cores, --memory and --walltime.")
-        elif any(slot.state.startswith(("PENDING", "Q", "H", "W")) for slot in self.slots):
+        elif any(re.match(self.system.pending, slot.state) for slot in self.slots):
             lines.append(QUEUE_ADVICE)
         elif any(slot.connected is None for slot in self.slots):
             shared = Path(self.record.keys).parent
@@ -141,7 +132,7 @@ class Fleet(threading.Thread):
     def _without_workers(self) -> list[Slot]:
         # A worker is called RUN-JOB or RUN-JOB-PROCESS.
         prefix = f"{self.record.name}-"
-        present = {str(name).removeprefix(prefix).partition("-")[0] for name in self.workers()}
+        present = {str(name).removeprefix(prefix).split("-")[0] for name in self.worker_names()}
         absent = []
         for slot in self.slots:
             if slot.job and str(slot.number) in present:
@@ -171,11 +162,11 @@ class Fleet(threading.Thread):
         states = self.system.states([slot.job for slot in absent if slot.job])
         for slot in absent:
             if slot.job in states:
-                seen_before, slot.state = slot.state == states[slot.job], states[slot.job]
-                slot.given_up = seen_before and bool(NEVER_STARTS.search(slot.state))
+                unchanged, slot.state = slot.state == states[slot.job], states[slot.job]
+                slot.given_up = unchanged and bool(re.search(self.system.never_starts, slot.state))
                 continue
             self.last_ended = slot.number
-            slot.false_starts = 0 if slot.connected else slot.false_starts + 1
+            slot.failed_starts = 0 if slot.connected else slot.failed_starts + 1
             how = "ended" if slot.connected else "ended before a worker connected"
             self._lost(slot, f"job {slot.job} {how}")
 
@@ -184,6 +175,6 @@ class Fleet(threading.Thread):
         slot.losses = 0 if now - (slot.connected or now) >= self.steady else slot.losses + 1
         slot.job, slot.due = None, now + back_off(slot.losses)
         slot.given_up = (
-            slot.attempts > self.site["replacements"] or slot.false_starts >= FALSE_STARTS
+            slot.attempts > self.site["replacements"] or slot.failed_starts >= MAX_FAILED_STARTS
         )
         slot.state = f"{reason}; no more replacements" if slot.given_up else reason
