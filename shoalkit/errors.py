@@ -2,7 +2,17 @@
 
 
 class InputError(ValueError):
-    """The data, a setting or a path is wrong; the message says which and where."""
+    """The data, a setting or a path is wrong; the message says which and where.
+
+    Attributes
+    ----------
+    setting : str or None
+        The name of the setting or option at fault, if there is one.
+    """
+
+    def __init__(self, message: str, setting: str | None = None) -> None:
+        super().__init__(message)
+        self.setting = setting
 
 
 class StaleCheckpoint(InputError):
