@@ -7,22 +7,31 @@ from shoalkit.clustering.base.assignment import MASS
 from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.partition import Partition
 
-MAX_AXES = 32  # principal axes in which clusters' shapes are judged
-ROWS_PER_AXIS = 8  # with fewer, shapes cannot be told from chance and clusters count as round
-# Cutting evenly spread data gains exactly what naming the parts costs. A little more must be paid.
-NAMING_COST = 1.05
-THINNEST = 1e-4  # of the mean variance, so that a column of few values cannot gain without bound
-NEIGHBOURS = 4
-DOUBT = 1.5  # standard errors by which a dip must show
-TAIL = 3.0  # one row is a group of its own from this many times its neighbour's radius
-DIP = 0.85  # the density between two groups, as a share of the thinner one's, at most
+# The values are empirical, checked on the labelled sets of `python -m benchmarks search`.
+MAX_AXES = 32  # covariances are estimated in at most this many principal components
+MIN_ROWS_PER_AXIS = 8  # with fewer rows, only spherical covariances are fitted
+# Cutting uniform data into k equal parts raises the log-likelihood by log(k) a row, and the
+# labels' entropy by log(k) too. Weighting the entropy above 1 breaks that tie towards fewer parts.
+ENTROPY_WEIGHT = 1.05
+# Times the mean variance, added to the diagonal. A column that is constant within clusters would
+# otherwise give an infinite likelihood.
+COVARIANCE_FLOOR = 1e-4
+NEIGHBOURS = 4  # the nearest centres with which a cluster may be joined
+# Two clusters stay apart if the density between them, plus DIP_STANDARD_ERRORS standard errors,
+# is below MAX_DIP_RATIO times the density at the sparser centre. Without the standard errors,
+# thin tails passed for groups; with a lower ratio, two true groups of the set a1 were joined.
+DIP_STANDARD_ERRORS = 1.5
+MAX_DIP_RATIO = 0.85
+# A cluster of n rows is joined to a neighbour within MIN_OUTLIER_RADII / sqrt(n) times that
+# neighbour's radius (the distance to its farthest member).
+MIN_OUTLIER_RADII = 3.0
 
 
 class Likelihood:
-    """The penalised classification likelihood of partitions, for each row (ICL).
+    """The integrated completed likelihood (ICL) of partitions, divided by the number of rows.
 
-    Each cluster is a normal distribution. The best of three models counts: round clusters of
-    their own size, one shape for all, or a shape for each. Higher is better.
+    Each cluster is a normal distribution. The best of three covariance models counts: spherical,
+    tied or full. Higher is better.
     """
 
     def __init__(self, sample: Sample) -> None:
@@ -38,16 +47,16 @@ class Likelihood:
         k, count = len(mass), np.maximum(mass, 1)
         pooled = scatter.sum(axis=0) / max(n - k, 1)
         typical = np.trace(pooled) / d + self._tiny
-        pooled += np.eye(d) * typical * THINNEST
-        # Each cluster borrows a few rows' worth of the pooled shape, so that none collapses.
+        pooled += np.eye(d) * typical * COVARIANCE_FLOOR
+        # Shrink towards the pooled covariance, so that a small cluster's is not singular.
         sizes = (np.trace(scatter, axis1=1, axis2=2) / d + typical) / count
         models = [(mass @ np.log(sizes) * d, k)]
-        if n - k >= ROWS_PER_AXIS * d:
+        if n - k >= MIN_ROWS_PER_AXIS * d:
             shapes = (scatter + (d + 2) * pooled) / (count + d + 1)[:, None, None]
             models.append((n * np.linalg.slogdet(pooled)[1], d * (d + 1) / 2))
             models.append((mass @ np.linalg.slogdet(shapes)[1], k * d * (d + 1) / 2))
         lengths = [volume + np.log(n) * (shape + k * (d + 1)) for volume, shape in models]
-        return float(NAMING_COST * mass @ np.log(mass / n) - min(lengths) / 2) / n
+        return float(ENTROPY_WEIGHT * mass @ np.log(mass / n) - min(lengths) / 2) / n
 
     def _scatter(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mass, scatter = [], []
@@ -66,7 +75,7 @@ def _members(labels: np.ndarray, k: int = 0) -> list[np.ndarray]:
 
 
 def separate_groups(partition: Partition, fewest: int) -> np.ndarray:
-    """Each row's group, after joining clusters that no dip in density parts, down to `fewest`.
+    """Each row's group, after joining clusters with no density dip between, down to `fewest`.
 
     k-means cuts a large, wide or skewed group in two before it isolates a small one, and normal
     distributions fit such pieces well. Along the line between two pieces, though, rows stay dense.
@@ -77,24 +86,27 @@ def separate_groups(partition: Partition, fewest: int) -> np.ndarray:
     joins = []
     for a in np.flatnonzero(mass).tolist():
         near = np.argsort(cdist(centers[a, None], centers)[0])[: NEIGHBOURS + 1]
-        ties = [(_tie(partition, members, a, b), a, b) for b in near if rank[b] > rank[a]]
-        joins += [max(ties)] if ties else []
+        ratios = [(_dip_ratio(partition, members, a, b), a, b) for b in near if rank[b] > rank[a]]
+        joins += [max(ratios)] if ratios else []
     group = np.arange(len(mass))
-    for tie, a, b in sorted(joins, reverse=True)[: max(int(np.count_nonzero(mass)) - fewest, 0)]:
-        if tie >= DIP:
+    for ratio, a, b in sorted(joins, reverse=True)[: max(int(np.count_nonzero(mass)) - fewest, 0)]:
+        if ratio >= MAX_DIP_RATIO:
             group[group == group[a]] = group[b]
     return np.unique(group[partition.labels], return_inverse=True)[1]
 
 
-def _tie(partition: Partition, members: list[np.ndarray], a: int, b: int) -> float:
+def _dip_ratio(partition: Partition, members: list[np.ndarray], a: int, b: int) -> float:
     """The lowest density between two centres, as a share of the lower one at the centres."""
-    sample, way = partition.sample, partition.centers[b] - partition.centers[a]
-    # The mean of a few rows from the other's tail can stand apart by chance.
-    if len(members[a]) * (way @ way) <= TAIL**2 * partition.squared[members[b]].max():
+    sample, axis = partition.sample, partition.centers[b] - partition.centers[a]
+    # A few rows from the tail of b can look like a separate group by chance.
+    if (
+        len(members[a]) * (axis @ axis)
+        <= MIN_OUTLIER_RADII**2 * partition.squared[members[b]].max()
+    ):
         return 1.0
     rows = np.concatenate([members[a], members[b]])
-    along = (sample.rows[rows] - partition.centers[a]) @ way / (way @ way)
-    spots = np.array([0, 1, 0.3, 0.5, 0.7])
-    shares = np.exp(-0.5 * ((along - spots[:, None]) / 0.1) ** 2) * sample.weights[rows]
+    along = (sample.rows[rows] - partition.centers[a]) @ axis / (axis @ axis)
+    positions = np.array([0, 1, 0.3, 0.5, 0.7])
+    shares = np.exp(-0.5 * ((along - positions[:, None]) / 0.1) ** 2) * sample.weights[rows]
     density, noise = shares.sum(axis=1), np.linalg.norm(shares, axis=1)
-    return float((density + DOUBT * noise)[2:].min() / (density[:2].min() + 1e-300))
+    return float((density + DIP_STANDARD_ERRORS * noise)[2:].min() / (density[:2].min() + 1e-300))

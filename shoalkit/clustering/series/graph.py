@@ -1,7 +1,7 @@
 """Clustering the subclusters: cuts of their neighbour graph, or average linkage.
 
-The series of one kind form a long, bent cloud as their features drift in time. Cutting where few
-neighbours cross follows such clouds; distances to a centre, or between all members, do not.
+Series of one kind form an elongated, curved group as their features drift in time. Spectral
+clustering follows such groups, while distances to a centre, or between all members, do not.
 """
 
 import numpy as np
@@ -9,10 +9,15 @@ from scipy.linalg import eigh, qr, svd
 
 from shoalkit.clustering.series.subclusters import Subclusters, agglomerate
 
-NEIGHBOURS = 15
-FEW = 5  # series that can be a group of their own, if far from the rest
-LEAK = 0.01  # the share of links spread over all nodes, so that lone outliers are no clusters
-DOUBT = 0.3  # added to a cluster's leak, over its size: a few series may lack links by chance
+# The values are empirical. `python -m benchmarks series quality` measures their effect.
+MAX_NEIGHBOURS = 15  # edges from each prototype
+MIN_GROUP_SERIES = 5  # the fewest series that can be a cluster, if far from the rest
+# The share of a node's usual degree that is spread over all nodes (regularised spectral
+# clustering). It keeps the graph connected, so that one outlier does not become a cluster.
+REGULARIZATION = 0.01
+# A cluster of n series has CUT_PRIOR / n added to its conductance, since a few series
+# may have no outward edges by chance.
+CUT_PRIOR = 0.3
 
 
 class Graph:
@@ -21,11 +26,13 @@ class Graph:
     def __init__(self, found: Subclusters, distances: np.ndarray, k: int, most: int) -> None:
         self.found, self.distances = found, distances
         n = len(found)
-        self.links = _links(found, distances, min(max(n // (2 * max(k, 2)), 2), NEIGHBOURS, n - 1))
-        self.degrees = self.links.sum(axis=1)
+        self.edges = _edge_weights(
+            found, distances, min(max(n // (2 * max(k, 2)), 2), MAX_NEIGHBOURS, n - 1)
+        )
+        self.degrees = self.edges.sum(axis=1)
         scale = self.degrees**-0.5
         wanted = [max(n - most - 1, 0), n - 1]
-        values, vectors = eigh(self.links * np.outer(scale, scale), subset_by_index=wanted)
+        values, vectors = eigh(self.edges * np.outer(scale, scale), subset_by_index=wanted)
         self.values, self.vectors = 1 - values[::-1], vectors[:, ::-1]
 
     def cut(self, k: int) -> np.ndarray:
@@ -51,38 +58,45 @@ class Graph:
         squares = 2 - np.outer(lengths, lengths) * (2 - self.distances)
         return agglomerate(np.sqrt(np.maximum(squares, 0)), self.found.counts, k, ward=False)
 
-    def leaks(self, labels: np.ndarray) -> np.ndarray:
-        """The share of each cluster's links that leave it."""
-        outward = (self.links * (labels[:, None] != labels)).sum(axis=1)
+    def conductances(self, labels: np.ndarray) -> np.ndarray:
+        """The share of each cluster's edge weight that leads to other clusters."""
+        outward = (self.edges * (labels[:, None] != labels)).sum(axis=1)
         return np.bincount(labels, outward) / np.bincount(labels, self.degrees)
 
     def separation(self, labels: np.ndarray) -> float:
-        """The least that a further cut must leak (the next eigenvalue), over the worst leak now."""
+        """Eigenvalue k + 1 of the normalised Laplacian, over the highest of k conductances.
+
+        By Cheeger's inequality, it is high if these k clusters cut few edges and any k + 1 must
+        cut many.
+        """
         labels = np.unique(labels, return_inverse=True)[1]
         k = labels.max() + 1
-        leaks = self.leaks(labels) + DOUBT / np.bincount(labels, self.found.counts)
-        return float(self.values[k] / leaks.max()) if 1 < k < len(self.values) else 0.0
+        cuts = self.conductances(labels) + CUT_PRIOR / np.bincount(labels, self.found.counts)
+        return float(self.values[k] / cuts.max()) if 1 < k < len(self.values) else 0.0
 
 
-def _links(found: Subclusters, distances: np.ndarray, neighbours: int) -> np.ndarray:
-    """Symmetric weights that fall with distance, on the scale of each node's surroundings."""
+def _edge_weights(found: Subclusters, distances: np.ndarray, neighbours: int) -> np.ndarray:
+    """Edge weights exp(-d^2 / (s_i s_j)) between neighbours, with a local scale s for each node."""
     n = len(found)
     if n == 1:
         return np.ones((1, 1))
     order = np.argsort(distances - np.eye(n), axis=1, kind="stable")[:, : neighbours + 1]
     near = np.take_along_axis(distances, order, axis=1)
-    # A far group with too few prototypes to fill its neighbourhood must not take its scale from
-    # the other groups: its own first few series set a limit.
-    enough = (found.counts[order].cumsum(axis=1) < min(FEW, neighbours + 1)).sum(axis=1)
+    # s^2 is the squared distance to the last neighbour. In a small, distant group that neighbour
+    # lies in another group, so s^2 is capped at twice the squared distance that encloses
+    # MIN_GROUP_SERIES series, though not below the median over all nodes.
+    enough = (found.counts[order].cumsum(axis=1) < min(MIN_GROUP_SERIES, neighbours + 1)).sum(
+        axis=1
+    )
     own = np.maximum(near[np.arange(n), enough], found.scatter)
     scales = np.sqrt(np.minimum(near[:, -1], np.maximum(2 * own, np.median(near[:, -1]))) + 1e-6)
-    links = np.zeros((n, n))
+    edges = np.zeros((n, n))
     weights = np.exp(-near / (scales[:, None] * scales[order]))
-    np.put_along_axis(links, order[:, 1:], weights[:, 1:], axis=1)
-    links = (links + links.T) / 2
-    # Links that such a group lacks are those among the members of each subcluster.
+    np.put_along_axis(edges, order[:, 1:], weights[:, 1:], axis=1)
+    edges = (edges + edges.T) / 2
+    # Self-loops stand for edges among a subcluster's members, and top up a low degree.
     usual = neighbours / np.e
-    inner = np.clip(usual - links.sum(axis=1), 0, (found.counts - 1) / np.e)
+    inner = np.clip(usual - edges.sum(axis=1), 0, (found.counts - 1) / np.e)
     everywhere = np.exp(-distances / (distances.mean() + 1e-6)) * (1 - np.eye(n))
-    everywhere = (everywhere + 1e-9) * LEAK * usual / everywhere.sum(axis=1).mean()
-    return links + np.diag(inner) + everywhere
+    everywhere = (everywhere + 1e-9) * REGULARIZATION * usual / everywhere.sum(axis=1).mean()
+    return edges + np.diag(inner) + everywhere

@@ -11,12 +11,14 @@ from shoalkit.kernels.series import table_of
 from shoalkit.runtime.tasks import Tasks
 
 METRICS = {"dtw": elastic.DTW, "shape": elastic.SHAPE, "euclidean": elastic.EUCLIDEAN}
-# What a DTW step off the diagonal costs, in a series' variances. Without it, noise is warped to
-# fit and peaks at different hours pass for one.
-TOLL = 0.2
-RESOLUTION = 512  # longer series are averaged down to this many points to be shifted or warped
-STRIP = 64  # prototypes in one task
-SLAB_VALUES = 2**19  # normalised at once
+# Added for each DTW step off the diagonal, in units of the series' variance (amerced DTW).
+# Without it, noise is warped to fit and peaks at different hours match. The value was chosen on
+# the UCR and generated sets that docs/benchmarks.md lists.
+WARP_PENALTY = 0.2
+# Round numbers that bound time and memory.
+MAX_ELASTIC_LENGTH = 512  # longer series are averaged down to this for the shape and DTW metrics
+ROWS_PER_TASK = 64  # of the distance matrix
+MAX_BATCH_VALUES = 2**19  # normalised at once while labelling: 2 MB
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,14 @@ class Metric:
     window: float
 
     def coarse(self, series: np.ndarray) -> np.ndarray:
-        if (length := series.shape[1]) <= RESOLUTION or self.name == "euclidean":
+        if (length := series.shape[1]) <= MAX_ELASTIC_LENGTH or self.name == "euclidean":
             return series
-        edges = np.linspace(0, length, RESOLUTION + 1).astype(int)
+        edges = np.linspace(0, length, MAX_ELASTIC_LENGTH + 1).astype(int)
         return unit(np.add.reduceat(series, edges[:-1], axis=1) / np.diff(edges))
 
     def arguments(self, length: int) -> tuple[int, int, float]:
-        """The kernels' kind, band and toll."""
-        return METRICS[self.name], int(np.ceil(self.window * length)), TOLL / length
+        """For the kernels: the metric's code, the Sakoe-Chiba band and the warping penalty."""
+        return METRICS[self.name], int(np.ceil(self.window * length)), WARP_PENALTY / length
 
     def pairs(self, prototypes: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
         """The squared distances between all of some unit series."""
@@ -42,7 +44,8 @@ class Metric:
             series = self.coarse(prototypes)
             shared = series, table_of(series), self.arguments(series.shape[1])
             with Tasks(shared, n_jobs) as tasks:
-                strips = tasks.map("distances", _strip, range(0, len(series), STRIP)[::-1])
+                starts = range(0, len(series), ROWS_PER_TASK)[::-1]  # longest rows first
+                strips = tasks.map("distances", _distance_rows, starts)
             lower = np.concatenate(strips[::-1])[:, : len(series)].astype(np.float64)
         lower = np.tril(lower, -1)
         return lower + lower.T
@@ -63,9 +66,9 @@ class Metric:
         return np.array([np.interp(times, steps, path * steps[1]) for path in paths])
 
 
-def _strip(shared: tuple, first: int) -> np.ndarray:
+def _distance_rows(shared: tuple, first: int) -> np.ndarray:
     series, table, arguments = shared
-    strip = series[first : first + STRIP]
+    strip = series[first : first + ROWS_PER_TASK]
     out = np.zeros((len(strip), table.size // series.shape[1]), np.float32)
     elastic.lower_triangle(strip, table, *arguments, first, out)
     return out
@@ -98,9 +101,11 @@ class Matcher:
         self.metric, self.clusters, self.missing = metric, clusters, missing
         prototypes = unit(found.means)
         self.table, self.coarse = table_of(prototypes), metric.coarse(prototypes)
-        # A prototype speaks for series as far out as its members and its neighbour are, and some.
+        # A series outside its best correlated prototype's radius is compared with all prototypes,
+        # not just a shortlist. radius^2 = 2 * scatter + min(2 * gap^2, 1), where gap is the
+        # distance to the nearest other prototype. Correlation is 1 - distance^2 / 2.
         neighbour = (products(prototypes) - 2 * np.eye(len(found))).max(axis=1)
-        self.reach = np.maximum(1 - found.scatter - 2 * (1 - neighbour), 0.5 - found.scatter)
+        self.min_corr = np.maximum(1 - found.scatter - 2 * (1 - neighbour), 0.5 - found.scatter)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return self.measure(rows)[0]
@@ -111,12 +116,12 @@ class Matcher:
         """Labels, and the z-scored series' squared distances to their clusters' `shapes`."""
         labels, squares, length = np.full(len(rows), -1, np.int32), 0.0, self.table.shape[1]
         arguments = self.metric.arguments(self.coarse.shape[1])
-        for at in range(0, len(rows), step := max(SLAB_VALUES // length, 1)):
+        for at in range(0, len(rows), step := max(MAX_BATCH_VALUES // length, 1)):
             usable, series, _ = normalized(rows[at : at + step], length)
             nearest, coarse = np.empty(len(series), np.intp), self.metric.coarse(series)
             elastic.nearest_prototypes(
-                series, self.table, self.clusters, self.reach, coarse, self.coarse, *arguments,
-                nearest,
+                series, self.table, self.clusters, self.min_corr, coarse, self.coarse,
+                *arguments, nearest,
             )  # fmt: skip
             labels[at : at + step][usable] = self.clusters[nearest]
             if shapes is not None:

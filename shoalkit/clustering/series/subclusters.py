@@ -13,8 +13,10 @@ import numpy as np
 from shoalkit.kernels import series as kernels
 from shoalkit.runtime.data.blocks import frozen
 
-ALIKE = 1 - 1e-5  # the highest threshold: copies must pass it despite rounding
-CLOSE_SHARE = 0.05  # of a sample, whose nearest neighbours pass the automatic threshold
+ALIKE = 1 - 1e-5  # the highest threshold: identical series pass it despite float32 rounding
+# The automatic threshold is this quantile of the similarities to nearest neighbours. The value
+# is empirical; `automatic_threshold` says why it is high.
+THRESHOLD_QUANTILE = 0.95
 
 
 def normalized(rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -46,7 +48,7 @@ def automatic_threshold(sample: np.ndarray) -> float:
     nothing can part what a low threshold has mixed.
     """
     nearest = (products(sample) - 2 * np.eye(len(sample))).max(axis=1)
-    return min(float(1 + np.quantile(nearest, 1 - CLOSE_SHARE)) / 2, ALIKE)
+    return min(float(1 + np.quantile(nearest, THRESHOLD_QUANTILE)) / 2, ALIKE)
 
 
 def agglomerate(costs: np.ndarray, masses: np.ndarray, count: int, ward: bool) -> np.ndarray:
@@ -59,7 +61,7 @@ def agglomerate(costs: np.ndarray, masses: np.ndarray, count: int, ward: bool) -
 
 @dataclass
 class Subclusters:
-    """Sums over each subcluster's members, so that two merge by adding."""
+    """Sums over each subcluster's members (BIRCH's clustering features). Two merge by adding."""
 
     counts: np.ndarray
     sums: np.ndarray
@@ -82,7 +84,7 @@ class Subclusters:
         """The members' mean squared distance to their mean."""
         return np.maximum(1 - np.square(self.means).sum(axis=1), 0)
 
-    def apart(self) -> np.ndarray:
+    def squared_distances(self) -> np.ndarray:
         """The squared distances between all means."""
         dots = products(self.means)
         return np.add.outer(dots.diagonal(), dots.diagonal()) - 2 * dots
@@ -99,54 +101,56 @@ def _add_up(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Compressor:
     threshold: float
-    room: int  # the most subclusters to keep
+    capacity: int  # the most subclusters to keep
 
     def compress(
         self, series: np.ndarray, levels: np.ndarray, rng: np.random.Generator
     ) -> Subclusters:
-        homes = self._gather(series, np.ones(len(series)), rng.permutation(len(series)), self.room)
-        counts = np.bincount(homes).astype(np.float64)
+        labels = self._gather(
+            series, np.ones(len(series)), rng.permutation(len(series)), self.capacity
+        )
+        counts = np.bincount(labels).astype(np.float64)
         sums, squares = np.zeros((2, len(counts), series.shape[1]))
-        kernels.add_moments(series, homes, sums, squares)
-        found = Subclusters(counts, sums, squares, _add_up(levels, homes))
+        kernels.add_moments(series, labels, sums, squares)
+        found = Subclusters(counts, sums, squares, _add_up(levels, labels))
         return found.merged(self._shrink(found, np.full(len(found), -1)))
 
     def join(
         self, both: Subclusters, sides: np.ndarray | None = None
     ) -> tuple[Subclusters, np.ndarray]:
-        """Merge summaries that were added, by the same rule. Also gives where each part went.
+        """Compress concatenated subclusters again. Also gives the new index of each.
 
-        Parts from different `sides` stay apart; -1 is on no side.
+        Those with different `sides` are never merged (cannot-link); -1 may merge with any.
         """
         order = np.argsort(-both.counts, kind="stable")
-        homes = self._gather(both.means.astype(np.float32), both.counts, order, len(both))
-        taken = np.full(homes.max() + 1, -1)
+        labels = self._gather(both.means.astype(np.float32), both.counts, order, len(both))
+        taken = np.full(labels.max() + 1, -1)
         if sides is not None:
-            np.maximum.at(taken, homes, sides)
-            sides = np.where(sides < 0, taken[homes], sides)
-            (_, taken), homes = np.unique([homes, sides], axis=1, return_inverse=True)
-            homes = homes.ravel()
-        homes = self._shrink(both.merged(homes), taken)[homes]
-        return both.merged(homes), homes
+            np.maximum.at(taken, labels, sides)
+            sides = np.where(sides < 0, taken[labels], sides)
+            (_, taken), labels = np.unique([labels, sides], axis=1, return_inverse=True)
+            labels = labels.ravel()
+        labels = self._shrink(both.merged(labels), taken)[labels]
+        return both.merged(labels), labels
 
     def _gather(
-        self, series: np.ndarray, weights: np.ndarray, order: np.ndarray, room: int
+        self, series: np.ndarray, weights: np.ndarray, order: np.ndarray, capacity: int
     ) -> np.ndarray:
-        least, spare = 2 * min(self.threshold, ALIKE) - 1, room + room // 2 + 1
+        least, spare = 2 * min(self.threshold, ALIKE) - 1, capacity + capacity // 2 + 1
         table, masses = kernels.table_of(series[:0], spare), np.zeros(spare)
-        homes, affinities = np.full(len(series), -1), np.empty(len(series))
-        kernels.sweep(series, weights, order, least, table, masses[:room], homes)
+        labels, affinities = np.full(len(series), -1), np.empty(len(series))
+        kernels.sweep(series, weights, order, least, table, masses[:capacity], labels)
         # Members that are now below the threshold leave and choose again. The worst go first, so
-        # that the spare room goes to rare shapes.
-        kernels.affinities(series, weights, table, masses, homes, affinities)
+        # that the spare slots go to rare shapes.
+        kernels.affinities(series, weights, table, masses, labels, affinities)
         leaving = np.argsort(affinities, kind="stable")[: np.count_nonzero(affinities < least)]
-        kernels.sweep(series, weights, leaving, least, table, masses, homes)
-        return homes
+        kernels.sweep(series, weights, leaving, least, table, masses, labels)
+        return labels
 
     def _shrink(self, found: Subclusters, sides: np.ndarray) -> np.ndarray:
-        """Groups that fit the room and add the least distortion."""
-        if len(found) <= self.room:
+        """Each subcluster's group, after Ward merging down to the most that may be kept."""
+        if len(found) <= self.capacity:
             return np.arange(len(found))
-        costs = found.apart() / np.add.outer(1 / found.counts, 1 / found.counts)
+        costs = found.squared_distances() / np.add.outer(1 / found.counts, 1 / found.counts)
         costs[(sides[:, None] != sides) & (np.minimum.outer(sides, sides) >= 0)] += 1e30
-        return agglomerate(costs, found.counts, self.room, ward=True)
+        return agglomerate(costs, found.counts, self.capacity, ward=True)

@@ -36,12 +36,12 @@ def units(X):
     return subclusters.normalized(X, X.shape[1])[1]
 
 
-def plain_dtw(a, b, band, toll):
+def plain_dtw(a, b, band, penalty):
     costs = np.full((len(a) + 1, len(a) + 1), np.inf)
     costs[0, 0] = 0
     for i, j in np.ndindex(len(a), len(a)):
         if abs(i - j) <= band:
-            before = min(costs[i, j], costs[i, j + 1] + toll, costs[i + 1, j] + toll)
+            before = min(costs[i, j], costs[i, j + 1] + penalty, costs[i + 1, j] + penalty)
             costs[i + 1, j + 1] = before + (a[i] - b[j]) ** 2
     return costs[-1, -1]
 
@@ -50,9 +50,9 @@ def plain_dtw(a, b, band, toll):
 @pytest.mark.parametrize("window", [0, 0.15, 1])
 def test_distances_match_their_definitions(length, window):
     series = units(np.random.default_rng(length).normal(size=(70, length)))
-    band, toll = np.ceil(window * length), metrics.TOLL / length
+    band, penalty = np.ceil(window * length), metrics.WARP_PENALTY / length
     references = {
-        "dtw": lambda a, b: plain_dtw(a, b, band, toll),
+        "dtw": lambda a, b: plain_dtw(a, b, band, penalty),
         "shape": lambda a, b: 2 - 2 * max(np.correlate(a, b, "full").max(), 0),
         "euclidean": lambda a, b: np.square(a - b).sum(),
     }
@@ -68,7 +68,7 @@ def test_pruned_search_finds_the_nearest_of_all_prototypes(name):
     series, metric = units(X), metrics.Metric(name, 0.15)
     found = subclusters.Subclusters(np.ones(100), series[:100], series[:100] ** 2, X[:100, :2])
     matcher = metrics.Matcher(metric, found, np.arange(100), "skip")
-    matcher.reach[:] = 2
+    matcher.min_corr[:] = 2
     np.testing.assert_array_equal(matcher(X[100:]), metric.pairs(series)[100:, :100].argmin(axis=1))
 
 
