@@ -1,4 +1,4 @@
-"""What is said of a run's groups: the result's variables, and the summary made from them."""
+"""The description of a run's groups: the result's variables, and the summary made from them."""
 
 from typing import Any
 
@@ -9,8 +9,9 @@ from shoalkit.profiles.grouping import JITTER
 from shoalkit.profiles.imputation import Totals, blocks
 from shoalkit.profiles.readers.model import Bottleneck, Profile
 
-TRAITS = 3
-WIDE = 2  # resolutions by which a rank must exceed its group's mean to be pointed out
+MAX_HIGHLIGHTS = 3  # entries in a group's lists `apart` and `on_some_ranks`, to keep them short
+# A bottleneck is listed `on_some_ranks` if one rank is this far above the group's mean (empirical).
+MIN_EXCESS_RESOLUTIONS = 2
 TABLE = ("cluster", "bottleneck")
 
 
@@ -119,7 +120,8 @@ def _group(result: xr.Dataset, number: int, about: dict[str, Any]) -> dict[str, 
 
     contrast = np.nan_to_num(np.abs(mean - group["others"].values))
     apart = largest(contrast, (contrast >= resolution) & (contrast >= contrast.max(initial=0) / 4))
-    uneven = (mean <= threshold) & (highest > threshold) & (highest - mean >= WIDE * resolution)
+    excess = highest - mean >= MIN_EXCESS_RESOLUTIONS * resolution
+    uneven = (mean <= threshold) & (highest > threshold) & excess
     members, predicted = np.flatnonzero(result["labels"].values == number), []
     flags = result["predicted"].values[members]
     for j in largest(mean, flags.max(axis=0)):
@@ -132,7 +134,7 @@ def _group(result: xr.Dataset, number: int, about: dict[str, Any]) -> dict[str, 
         "ranks": group["ranks"].item(),
         "representative": group["representative"].item(),
         "bottlenecks": [entry(j) for j in largest(mean, mean > threshold)],
-        "apart": [entry(j) for j in apart[:TRAITS]],
-        "on_some_ranks": [entry(j) for j in largest(highest, uneven)[:TRAITS]],
+        "apart": [entry(j) for j in apart[:MAX_HIGHLIGHTS]],
+        "on_some_ranks": [entry(j) for j in largest(highest, uneven)[:MAX_HIGHLIGHTS]],
         "predicted": predicted,
     }

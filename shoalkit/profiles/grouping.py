@@ -1,7 +1,7 @@
 """Grouping ranks by their severities.
 
-The estimator's choice of k is free of scale. Severities share one unit, though, in which small
-differences are jitter: that knowledge is added here, before the fit and after it.
+The estimator's choice of k does not depend on scale, so it would report differences of any size.
+Here, differences below the resolution are masked with noise before the fit and merged after it.
 """
 
 import warnings
@@ -15,17 +15,23 @@ from shoalkit import FuzzyCMeans, KMeans
 from shoalkit.profiles.imputation import Gaps, Totals, blocks, evened, renumbered
 from shoalkit.progress import stage
 
-FUZZIFIER = 1.5  # at most: with 2, many faint members pull a lone rank's centre away from it
-PIECES = 96  # clusters from which the kinds of rank are put together
-SEARCH_RANKS = 4096
-BLUR = 0.25  # of the resolution
-JITTER = 0.1  # of a severity
-FEW_GROUPS = 4
-OVERLAP = 1.7  # of two groups' summed spreads; the halves of one normal cloud lie 1.3 apart
-MEMBERS = 256  # of a group, on which its spread is measured
-ODD_GAP, ODD_SPREADS = 2.5, 6  # what parts odd ranks from their group, in resolutions and spreads
-LEAST_CROWD = 6  # ranks, below which a spread, and so k, cannot be estimated
-MOST_ODD = 3  # more sets of odd ranks than this are noise
+# The values are empirical. `python -m benchmarks profiles quality` measures their effect. The
+# resolution is the smallest difference in severity that counts as real.
+MAX_M = 1.5  # with m = 2, many low memberships pull a single rank's centre away from it
+MICROCLUSTERS = 96  # k for a first, rough k-means: far more than any run has groups
+MAX_SEARCH_RANKS = 4096  # larger runs choose k on a sample of this size
+DITHER_RESOLUTIONS = 0.25  # the standard deviation of the noise added while k is chosen
+JITTER = 0.1  # severities that differ by less than this share count as equal
+MIN_GROUP_LIMIT = 4  # more than max(this, sqrt(ranks)) groups must be very different to stay apart
+# Groups are joined if their means are closer than this times the sum of their standard deviations
+# along the line between them. The two halves of one normal distribution give 1.3.
+MIN_SEPARATION = 1.7
+MAX_SPREAD_RANKS = 256  # a group's standard deviation is measured on at most this many ranks
+# Ranks are outliers if, in one bottleneck, the gap to the rest of their group is at least ODD_GAP
+# resolutions and OUTLIER_DEVIATIONS standard deviations of that rest.
+ODD_GAP, OUTLIER_DEVIATIONS = 2.5, 6
+MAX_OUTLIER_GROUPS = 3  # more are taken for heavy-tailed noise, and none is split off
+MIN_RANKS = 6  # fewer ranks give no estimate of a standard deviation, or of k
 
 
 @dataclass
@@ -43,27 +49,27 @@ def group_ranks(
     spread = values.max(axis=0) - values.min(axis=0)
     columns = np.flatnonzero(spread >= min(resolution, spread.max()))
     rows, gaps = take(values, columns), None
-    m = min(FUZZIFIER, 1 + 2 / len(columns))
+    m = min(MAX_M, 1 + 2 / len(columns))
     settings = {"m": m, "standardize": False, "feature_weights": None} | settings
     search = FuzzyCMeans(**settings)
     automatic = search.n_clusters == "auto" and not search.k_range
     if automatic and spread.max() < resolution:
         labels = np.zeros(len(rows), np.intp)
-    elif automatic and len(rows) < LEAST_CROWD:
+    elif automatic and len(rows) < MIN_RANKS:
         labels = _join_alike(rows, np.arange(len(rows)), ODD_GAP * resolution)
     else:
         if gappy and not rows.all():
             with stage("Looking for missed findings"), evened(rows, resolution):
-                gaps = _fill_gaps(rows, resolution, _pieces(rows, search))
+                gaps = _fill_gaps(rows, resolution, _microclusters(rows, search))
         noise = max(resolution, 2 * np.sqrt(gaps.variance) if gaps else 0)
-        labels = _search(rows, BLUR * noise * automatic, search)
+        labels = _search(rows, DITHER_RESOLUTIONS * noise * automatic, search)
         if automatic:
             labels = _join_alike(rows, labels, resolution)
-            labels = _part_odd(rows, labels, resolution, gappy)
+            labels = _split_outliers(rows, labels, resolution, gappy)
     totals = Totals.of(rows, labels)
     centers = totals.mean[np.argsort(-totals.sizes[:, 0], kind="stable")]
     with stage("Memberships"):
-        # One step only: left to settle, a small group's centre drifts into a large group.
+        # One step only: run to convergence, a small group's centre drifts into a large group.
         for _ in range(2):
             start = {"n_clusters": len(centers), "k_range": None, "init": centers, "max_iter": 1}
             final = FuzzyCMeans(**settings | start).fit(rows)
@@ -82,41 +88,43 @@ def take(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _pieces(rows: np.ndarray, search: Any) -> np.ndarray:
-    """Labels of a quick cut into far more clusters than there are groups."""
+def _microclusters(rows: np.ndarray, search: Any) -> np.ndarray:
+    """Labels from a rough k-means with far more clusters than there are groups."""
     shared = {name: getattr(search, name) for name in ("random_state", "n_jobs", "memory_limit")}
-    cutter = KMeans(min(PIECES, len(rows)), init="k-means++", max_iter=5, **shared)
+    model = KMeans(min(MICROCLUSTERS, len(rows)), init="k-means++", max_iter=5, **shared)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # repeated rows
-        return renumbered(cutter.fit(rows).labels_)
+        return renumbered(model.fit(rows).labels_)
 
 
-def _fill_gaps(rows: np.ndarray, resolution: float, pieces: np.ndarray) -> Gaps:
-    gaps = Gaps.learn(rows, pieces, resolution)
-    kinds = Totals.of(rows, gaps.kinds(rows, pieces))
-    gaps.fill(rows, kinds.level * kinds.usual, kinds.sizes[:, 0])
+def _fill_gaps(rows: np.ndarray, resolution: float, micro: np.ndarray) -> Gaps:
+    gaps = Gaps.learn(rows, micro, resolution)
+    classes = Totals.of(rows, gaps.classes(rows, micro))
+    gaps.fill(rows, classes.level * classes.usual, classes.sizes[:, 0])
     return gaps
 
 
-def _search(rows: np.ndarray, blur: float, search: Any) -> np.ndarray:
-    """Labels from a fit to a blurred copy, of a large run's sample if need be.
+def _search(rows: np.ndarray, dither: float, search: Any) -> np.ndarray:
+    """Labels from a fit to the rows, or a sample of them, with normal noise added.
 
-    Unblurred, exact zeros and repeated rows look infinitely precise to the choice of k.
+    Without the noise, repeated rows have no variance, and each set of them becomes a cluster.
     """
     rng, picks, weights = np.random.default_rng(0), np.arange(len(rows)), None
-    if len(rows) > SEARCH_RANKS:
-        # Half is shared equally between the pieces, which keeps small groups in the sample.
-        pieces = _pieces(rows, search)
-        sizes = np.bincount(pieces)
-        chance = (SEARCH_RANKS / 2 * (1 / len(rows) + 1 / (len(sizes) * sizes))).clip(max=1)[pieces]
+    if len(rows) > MAX_SEARCH_RANKS:
+        # Half of the sample is uniform, and half stratified by microcluster to keep small groups.
+        micro = _microclusters(rows, search)
+        sizes = np.bincount(micro)
+        chance = (MAX_SEARCH_RANKS / 2 * (1 / len(rows) + 1 / (len(sizes) * sizes))).clip(max=1)[
+            micro
+        ]
         picks = np.flatnonzero(rng.random(len(rows)) < chance)
         weights = 1 / chance[picks]
     sample = rows[picks]
-    sample += blur * rng.standard_normal(sample.shape, sample.dtype)
+    sample += dither * rng.standard_normal(sample.shape, sample.dtype)
     return renumbered(search.fit(sample, sample_weight=weights).predict(rows))
 
 
 def _join_alike(rows: np.ndarray, labels: np.ndarray, resolution: float) -> np.ndarray:
-    """Join the groups that differ by jitter alone, or that run into each other.
+    """Join the groups that differ by jitter alone, or that overlap.
 
     A tool that rounds severities leaves many small sets of equal ranks. Beyond the square root of
     the number of ranks, therefore, groups stay apart only if they are very different.
@@ -124,51 +132,59 @@ def _join_alike(rows: np.ndarray, labels: np.ndarray, resolution: float) -> np.n
     totals, labels = Totals.of(rows, labels), labels.copy()
     centers, sizes = totals.mean, totals.sizes[:, 0]
 
-    def some(group: int) -> np.ndarray:
-        return rows[np.flatnonzero(labels == group)[:: 1 + sizes[group] // MEMBERS]]
+    def sample_of(group: int) -> np.ndarray:
+        return rows[np.flatnonzero(labels == group)[:: 1 + sizes[group] // MAX_SPREAD_RANKS]]
 
-    def apart(a: int) -> np.ndarray:
-        """How far each group is from this one, where less than 1 is too near."""
-        ways, ratios = centers - centers[a], np.full(len(sizes), np.inf)
+    def separations(a: int) -> np.ndarray:
+        """Each group's distance from `a`, over the least distance that keeps them apart."""
+        offsets, ratios = centers - centers[a], np.full(len(sizes), np.inf)
         least = np.maximum(resolution, JITTER * np.maximum(centers, centers[a]))
         for b in np.flatnonzero(sizes):
-            spread = OVERLAP * ((members[a] @ ways[b]).std() + (members[b] @ ways[b]).std())
-            ratios[b] = np.abs(ways[b] / least[b]).max()
-            if ways[b] @ ways[b] < spread:
-                ratios[b] = min(ratios[b], ways[b] @ ways[b] / spread)
+            spread = MIN_SEPARATION * (
+                (members[a] @ offsets[b]).std() + (members[b] @ offsets[b]).std()
+            )
+            ratios[b] = np.abs(offsets[b] / least[b]).max()
+            if offsets[b] @ offsets[b] < spread:
+                ratios[b] = min(ratios[b], offsets[b] @ offsets[b] / spread)
         ratios[a] = np.inf
         return ratios
 
-    members = [some(group) for group in range(len(sizes))]
-    table = np.array([apart(group) for group in range(len(sizes))])
-    most = max(FEW_GROUPS, np.sqrt(len(rows)))
+    members = [sample_of(group) for group in range(len(sizes))]
+    table = np.array([separations(group) for group in range(len(sizes))])
+    most = max(MIN_GROUP_LIMIT, np.sqrt(len(rows)))
     while table.min() < (1 if np.count_nonzero(sizes) <= most else 0.9 / JITTER):
         a, b = divmod(int(table.argmin()), len(sizes))
         centers[a] = np.average(centers[[a, b]], axis=0, weights=sizes[[a, b]])
         sizes[a], sizes[b], labels[labels == b] = sizes[a] + sizes[b], 0, a
-        members[a], table[b], table[:, b] = some(a), np.inf, np.inf
-        table[a] = table[:, a] = apart(a)
+        members[a], table[b], table[:, b] = sample_of(a), np.inf, np.inf
+        table[a] = table[:, a] = separations(a)
     return renumbered(labels)
 
 
-def _part_odd(rows: np.ndarray, labels: np.ndarray, resolution: float, gappy: bool) -> np.ndarray:
-    """Give a group to the ranks that a wide gap in one bottleneck parts from their own.
+def _split_outliers(
+    rows: np.ndarray, labels: np.ndarray, resolution: float, gappy: bool
+) -> np.ndarray:
+    """Make a new group of ranks that lie beyond a wide gap in one bottleneck.
 
-    To a likelihood, one rank among many is worth little. To an engineer it is often the cause.
+    One rank among many adds too little likelihood to raise k, yet it often causes the slowdown.
     """
     before, labels = labels, labels.copy()
     for group in range(labels.max() + 1):
         members = np.flatnonzero(labels == group)
         for column in rows.T:
             values = column[members]
-            if len(values) < LEAST_CROWD or np.ptp(values) < ODD_GAP * resolution:
+            if len(values) < MIN_RANKS or np.ptp(values) < ODD_GAP * resolution:
                 continue
             ordered = np.sort(values)
             cut = int(np.diff(ordered).argmax()) + 1
             high = 2 * cut >= len(values)  # whether the fewer ranks are those above the gap
             rest, gap = ordered[:cut] if high else ordered[cut:], ordered[cut] - ordered[cut - 1]
-            least = max(ODD_GAP * resolution, ODD_SPREADS * rest.std(), 2 * JITTER * ordered[cut])
-            if gap >= least and (high or not gappy or ordered[cut - 1] > BLUR * resolution):
-                odd = (values >= ordered[cut]) == high
-                labels[members[odd]], members = labels.max() + 1, members[~odd]
-    return labels if labels.max() - before.max() <= MOST_ODD else before
+            least = max(
+                ODD_GAP * resolution, OUTLIER_DEVIATIONS * rest.std(), 2 * JITTER * ordered[cut]
+            )
+            if gap >= least and (
+                high or not gappy or ordered[cut - 1] > DITHER_RESOLUTIONS * resolution
+            ):
+                outlying = (values >= ordered[cut]) == high
+                labels[members[outlying]], members = labels.max() + 1, members[~outlying]
+    return labels if labels.max() - before.max() <= MAX_OUTLIER_GROUPS else before

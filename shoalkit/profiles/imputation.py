@@ -1,9 +1,9 @@
-"""Findings that a tool has missed.
+"""Imputing findings that a tool has missed.
 
 In a list of findings, a 0 is either a bottleneck that the rank does not have or one that went
 unreported. Taken at face value, the ranks that lack the same finding would form a group. The model
-here: a kind of rank has a level for each bottleneck, seen with normal noise or missed by chance.
-Ranks of one kind lend each other the findings that they lack, for the clustering only.
+here is a latent class model: each class of ranks has a level for each bottleneck, which is observed
+with normal noise or missed at random. Missed findings are set to that level, for clustering only.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,12 +14,13 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtri
 
-BLOCK_VALUES = 2**18
-ROUNDS = 3
-KNEE = 5  # resolutions, above which noise is taken to be in proportion to the severity
-CLEAR = 4  # standard deviations from which a severity is no noise
-LEAST_MISSED, MOST_MISSED = 1e-5, 0.1  # bounds on the chance of a finding's being missed
-CHANCE = 1e-4  # two kinds are one unless chance would set them so far apart less often
+BLOCK_VALUES = 2**18  # bounds temporary arrays, at 2 MB each
+# The rest are empirical. `python -m benchmarks profiles quality` measures their effect.
+ROUNDS = 3  # of merging classes and reassigning ranks
+LINEAR_RESOLUTIONS = 5  # noise is taken as constant up to this severity, and proportional above
+MIN_FINDING_DEVIATIONS = 4  # a severity of this many standard deviations is not noise
+MIN_MISSED, MAX_MISSED = 1e-5, 0.1  # bounds on the estimated chance that a finding is missed
+MERGE_ALPHA = 1e-4  # two classes merge unless a likelihood-ratio test separates them at this level
 
 
 def blocks(values: np.ndarray) -> Iterator[slice]:
@@ -66,23 +67,23 @@ class Gaps:
     missed: float  # the chance that a finding is not reported
 
     @classmethod
-    def learn(cls, values: np.ndarray, pieces: np.ndarray, resolution: float) -> Self:
-        """`pieces` labels the ranks with many more clusters than there are kinds."""
+    def learn(cls, values: np.ndarray, micro: np.ndarray, resolution: float) -> Self:
+        """`micro` labels the ranks with many more clusters than there are classes."""
         floor = resolution**2 / 4
-        kinds = cls(_variance(values, pieces) + floor, MOST_MISSED).kinds(values, pieces)
+        classes = cls(_variance(values, micro) + floor, MAX_MISSED).classes(values, micro)
         # Ranks without any finding say nothing of the chance, and go in a group of their own.
-        totals = Totals.of(values, np.where(values.any(axis=1), kinds, kinds.max() + 1))
+        totals = Totals.of(values, np.where(values.any(axis=1), classes, classes.max() + 1))
         expected = totals.usual & (totals.level >= resolution)
         cells = (totals.sizes * expected).sum(axis=0)
         gaps = cells - (totals.counts * expected).sum(axis=0)
-        # Gaps in one column alone, or on one rank, are a trait rather than chance.
+        # Gaps in one column, or just a couple, may be real: leave out the worst column and 2 gaps.
         others = np.argsort(gaps / np.maximum(cells, 1))[:-1]
         missed = (gaps[others].sum() - 2) / max(cells[others].sum(), 1)
-        missed = float(np.clip(missed, LEAST_MISSED, MOST_MISSED))
-        return cls(_variance(values, kinds) + floor, missed)
+        missed = float(np.clip(missed, MIN_MISSED, MAX_MISSED))
+        return cls(_variance(values, classes) + floor, missed)
 
-    def kinds(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Each rank's kind, by joining clusters and moving ranks between them in turn."""
+    def classes(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each rank's class, by joining clusters and moving ranks between them in turn."""
         for _ in range(ROUNDS):
             labels = renumbered(self._joined(Totals.of(values, labels))[labels])
             totals = Totals.of(values, labels)
@@ -90,16 +91,16 @@ class Gaps:
         return labels
 
     def fill(self, values: np.ndarray, levels: np.ndarray, sizes: np.ndarray) -> None:
-        """Give each rank the findings that it lacks of its likeliest row of `levels`."""
-        homes = self._likeliest(values, levels, sizes)
+        """Replace each rank's zeros with the values in its likeliest row of `levels`."""
+        labels = self._likeliest(values, levels, sizes)
         for block in blocks(values):
             rows = values[block]
-            # Where nothing else was missed, a rank without findings has none.
-            believed = rows.any(axis=1, keepdims=True) | (self.missed > LEAST_MISSED)
-            # Nor is anything lent to a rank with a bottleneck that its kind does not have.
-            lent, clear = levels[homes[block]], CLEAR * np.sqrt(self.variance)
-            believed &= ~((rows > clear) & (lent == 0)).any(axis=1, keepdims=True)
-            np.copyto(rows, lent, where=(rows == 0) & believed)
+            # If no findings seem to be missed elsewhere, a rank without any is left as it is.
+            eligible = rows.any(axis=1, keepdims=True) | (self.missed > MIN_MISSED)
+            # So is a rank with a bottleneck that its class does not have.
+            imputed, noise = levels[labels[block]], MIN_FINDING_DEVIATIONS * np.sqrt(self.variance)
+            eligible &= ~((rows > noise) & (imputed == 0)).any(axis=1, keepdims=True)
+            np.copyto(rows, imputed, where=(rows == 0) & eligible)
 
     def _likeliest(self, values: np.ndarray, levels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         levels, labels = levels.T / np.sqrt(self.variance), np.empty(len(values), np.intp)
@@ -113,17 +114,17 @@ class Gaps:
         return labels
 
     def _cost(self, sizes: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Minus the log-likelihood of each group, less what every grouping has in common."""
+        """Each group's negative log-likelihood, up to terms that do not depend on the grouping."""
         explained = sums**2 / (2 * self.variance)
         with_gaps = (counts - sizes) * np.log(self.missed) - explained / np.maximum(counts, 1)
         columns = np.minimum(np.where(2 * counts >= sizes, with_gaps, 0), -explained / sizes)
         return columns.sum(axis=-1) - (sizes * np.log(sizes))[..., 0]
 
     def _joined(self, totals: Totals) -> np.ndarray:
-        """Each group's new label, after joining those that a likelihood ratio cannot part."""
+        """Each group's new label, after joining those that a likelihood ratio cannot separate."""
         parts = totals.sizes, totals.sums, totals.counts
         labels, costs = np.arange(len(totals.sizes)), self._cost(*parts)
-        limits = chdtri(np.arange(totals.sums.shape[1] + 1).clip(1), CHANCE) / 2
+        limits = chdtri(np.arange(totals.sums.shape[1] + 1).clip(1), MERGE_ALPHA) / 2
 
         def excess(a: int) -> np.ndarray:
             sizes, sums, counts = (part + part[a] for part in parts)
@@ -145,16 +146,16 @@ class Gaps:
 
 @contextmanager
 def evened(values: np.ndarray, resolution: float) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
-    """Squeeze high severities for a while, in place, as their noise grows with them.
+    """Apply the variance-stabilising transform s * asinh(x / s) in place, and undo it on exit.
 
-    Gives the squeezing function. `Gaps` works on this scale.
+    Noise grows with severity, but `Gaps` assumes one variance. Yields the transform.
     """
-    knee = KNEE * resolution
-    values /= knee
-    np.multiply(np.arcsinh(values, out=values), knee, out=values)
-    yield lambda levels: knee * np.arcsinh(levels / knee)
-    values /= knee
-    np.multiply(np.sinh(values, out=values), knee, out=values)
+    scale = LINEAR_RESOLUTIONS * resolution
+    values /= scale
+    np.multiply(np.arcsinh(values, out=values), scale, out=values)
+    yield lambda levels: scale * np.arcsinh(levels / scale)
+    values /= scale
+    np.multiply(np.sinh(values, out=values), scale, out=values)
 
 
 def renumbered(labels: np.ndarray) -> np.ndarray:
@@ -167,5 +168,5 @@ def _variance(values: np.ndarray, labels: np.ndarray) -> float:
         rows = values[block]
         squares = np.where(rows > 0, rows - level[labels[block]], 0) ** 2
         spread[block] = squares.sum(axis=1) / np.maximum(np.count_nonzero(rows, axis=1), 1)
-    # Too low a figure would part kinds by their noise, and a mean would follow the odd ranks.
+    # The upper quartile: a lower estimate splits classes by noise, and a mean follows outliers.
     return float(np.quantile(spread, 0.75))

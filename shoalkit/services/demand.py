@@ -17,9 +17,11 @@ WIDTHS: tuple[float, ...] = (
     *(HOUR * n for n in (1, 2, 3, 6, 12)),
     *(DAY * n for n in (1, 2, 7, 28, 364)),
 )
-FEWEST_BINS, MOST_BINS = 20, 250  # for the default width
-MAX_BINS, MAX_VALUES = 100_000, 2**27
-STRAY = 10  # a request this many spans away from the rest has a wrong clock
+MIN_DEFAULT_BINS, MAX_DEFAULT_BINS = 20, 250  # enough to show a shape, and few enough to plot
+MAX_BINS, MAX_VALUES = 100_000, 2**27  # the curves take at most 1 GB
+# A request is left out, as its clock must be wrong, if it lies more than this many spans outside
+# the 1% to 99% quantiles of time. The span is their distance, and at least a day. Not tuned.
+MAX_STRAY_SPANS = 10
 
 
 def parse_duration(text: str, option: str) -> float:
@@ -46,7 +48,7 @@ class Demand:
     @classmethod
     def of(cls, requests: Requests) -> "Demand":
         low, high = np.quantile(requests.sample(), [0.01, 0.99], method="nearest")
-        margin = STRAY * max(high - low, DAY)
+        margin = MAX_STRAY_SPANS * max(high - low, DAY)
         found = cls(requests, np.inf, -np.inf, *np.zeros((2, len(requests.services))))
         for times, codes, costs in requests.between(low - margin, high + margin):
             found.first, found.last = min(found.first, times[0]), max(found.last, times[-1])
@@ -68,13 +70,17 @@ class Demand:
         return (np.arange(first, last + 1) * width * 1000).round().astype("M8[ms]")
 
     def default_width(self, kept: np.ndarray) -> float:
-        """The finest round width at which curves are more than noise and empty bins."""
+        """The finest round width with 75% of bins in use, and 4 requests a bin for the median."""
         span, sample = self.last - self.first, self.requests.sample()
-        widths = [width for width in WIDTHS if span / width <= MOST_BINS] or [span / MOST_BINS]
+        widths = [width for width in WIDTHS if span / width <= MAX_DEFAULT_BINS] or [
+            span / MAX_DEFAULT_BINS
+        ]
         for width, wider in zip(widths, [*widths[1:], np.inf], strict=True):
             bins = span / width
             busy = len(np.unique(sample // width)) >= 0.75 * bins
-            if span / wider < FEWEST_BINS or (busy and np.median(self.counts[kept]) >= 4 * bins):
+            if span / wider < MIN_DEFAULT_BINS or (
+                busy and np.median(self.counts[kept]) >= 4 * bins
+            ):
                 break
         return width
 

@@ -5,10 +5,11 @@ from scipy.ndimage import uniform_filter1d
 
 from shoalkit.runtime.balance.placement import schedule
 
-SMOOTHING = 1 / 24  # of the span: tomorrow will not repeat the noise of single bins
-PEAK = 0.8  # a cluster peaks while its demand is above this share of its highest
-EXCHANGE_VALUES = 2**29  # that all exchanges together may look at
-GIVEN, TAKEN = 8, 400  # the most services that one exchange considers on each side
+# The values are empirical. `python -m benchmarks services` measures their effect.
+SMOOTHING_SHARE = 1 / 24  # curves are averaged over this share of the span, as noise does not recur
+PEAK_SHARE = 0.8  # a cluster's peak is the bins in which its demand exceeds this share of its top
+MAX_EXCHANGE_VALUES = 2**29  # bounds the local search's time, as array values visited
+MAX_GIVEN, MAX_TAKEN = 8, 400  # candidates for one exchange: the busiest server's, and the others'
 
 
 def place(
@@ -19,13 +20,15 @@ def place(
     Services of one cluster peak together, so each cluster is scheduled by its demand at its own
     peak, on top of what the servers carry then. That spreads every cluster over all servers.
     """
-    curves = uniform_filter1d(curves, max(round(curves.shape[1] * SMOOTHING), 1), axis=1).clip(0)
+    curves = uniform_filter1d(
+        curves, max(round(curves.shape[1] * SMOOTHING_SHARE), 1), axis=1
+    ).clip(0)
     curves, loads = curves / (top := curves.max() or 1), loads / top  # keeps powers in range
     servers, work = np.empty(len(curves), np.intp), np.outer(loads, np.ones(curves.shape[1]))
     groups = [np.flatnonzero(clusters == j) for j in np.unique(clusters)]
     for members in sorted(groups, key=lambda members: -curves[members].max()):
         demand = curves[members].sum(axis=0)
-        peak = demand >= PEAK * demand.max()
+        peak = demand >= PEAK_SHARE * demand.max()
         costs = curves[members][:, peak].mean(axis=1)
         servers[members] = schedule(costs, speeds, work[:, peak].max(axis=1))
         np.add.at(work, servers[members], curves[members])
@@ -37,32 +40,32 @@ def _level_peaks(
     servers: np.ndarray, curves: np.ndarray, work: np.ndarray, speeds: np.ndarray
 ) -> None:
     """Trade services of the busiest server, in place, where clusters' peaks have piled up."""
-    rng, budget, stuck = np.random.default_rng(0), EXCHANGE_VALUES, np.zeros(len(speeds), bool)
-    # Each server also offers an empty service, to trade with which is to move.
-    homes = np.append(servers, np.arange(len(speeds)))
+    rng, budget, stuck = np.random.default_rng(0), MAX_EXCHANGE_VALUES, np.zeros(len(speeds), bool)
+    # Each server gets a dummy service without demand: an exchange with it is a plain move.
+    placed = np.append(servers, np.arange(len(speeds)))
     curves = np.vstack([curves, np.zeros_like(work)])
     while budget > 0 and not stuck.all():
         peaks = _peak(work) / speeds
         worst = np.where(stuck, -1, peaks).argmax()
-        mine = rng.permutation(np.flatnonzero(homes[: len(servers)] == worst))[:GIVEN]
-        theirs = rng.permutation(np.flatnonzero(homes != worst))[:TAKEN]
+        mine = rng.permutation(np.flatnonzero(placed[: len(servers)] == worst))[:MAX_GIVEN]
+        theirs = rng.permutation(np.flatnonzero(placed != worst))[:MAX_TAKEN]
         change = curves[theirs] - curves[mine, None]
         after = np.maximum(
             _peak(work[worst] + change) / speeds[worst],
-            _peak(work[homes[theirs]] - change) / speeds[homes[theirs]],
+            _peak(work[placed[theirs]] - change) / speeds[placed[theirs]],
         )
-        budget -= change.size + work.size + 100 * len(homes)
+        budget -= change.size + work.size + 100 * len(placed)
         if after.min(initial=np.inf) >= peaks[worst] * 0.999:
             stuck[worst] = True
             continue
         i, j = np.unravel_index(after.argmin(), after.shape)
-        other = homes[mine[i]] = homes[theirs[j]]
+        other = placed[mine[i]] = placed[theirs[j]]
         if theirs[j] < len(servers):
-            homes[theirs[j]] = worst
+            placed[theirs[j]] = worst
         work[worst] += change[i, j]
         work[other] -= change[i, j]
         stuck[:] = False
-    servers[:] = homes[: len(servers)]
+    servers[:] = placed[: len(servers)]
 
 
 def _peak(work: np.ndarray) -> np.ndarray:

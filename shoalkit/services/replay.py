@@ -16,10 +16,10 @@ def responses(
     backlog, seen = np.zeros((2, len(servers.speeds)))  # in cost, at each server's last arrival
     for times, codes, costs in demand.slices():
         arrivals = _spread(times) - demand.first
-        homes = plan[codes].astype(np.uint16)  # which NumPy sorts in linear time
-        order = np.argsort(homes, kind="stable")
+        placed = plan[codes].astype(np.uint16)  # which NumPy sorts in linear time
+        order = np.argsort(placed, kind="stable")
         waits = np.empty(len(times))
-        for server, rows in enumerate(np.split(order, np.bincount(homes).cumsum()[:-1])):
+        for server, rows in enumerate(np.split(order, np.bincount(placed).cumsum()[:-1])):
             if len(rows):
                 # Lindley's recursion, wait = max(0, wait + cost - work done since), all at once.
                 cost, speed = costs[rows].astype(np.float64), servers.speeds[server]

@@ -71,8 +71,8 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_format_gives_the_same_requests(read, form, monkeypatch):
-    monkeypatch.setattr(weblogs, "BLOCK", 4000)
-    monkeypatch.setattr(requests_module, "RUN", 100)
+    monkeypatch.setattr(weblogs, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr(requests_module, "RUN_REQUESTS", 100)
     text = "\ufeff" + "\n".join(FORMS[form](*request) for request in scattered())
     found = read(gzip.compress(text.encode()), "log.gz")
     assert listing(found) == sorted((at.timestamp(), path) for at, path in scattered())

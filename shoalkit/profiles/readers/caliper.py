@@ -7,7 +7,13 @@ import numpy as np
 
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile
-from shoalkit.profiles.readers.model import Bottleneck, Profile, Tally, call_path, choose_metric
+from shoalkit.profiles.readers.model import (
+    Bottleneck,
+    MatrixBuilder,
+    Profile,
+    call_path,
+    choose_metric,
+)
 
 RANKS = ("mpi.rank", "rank")
 THREADS = ("omp.thread.id", "pthread.id", "thread.id")
@@ -68,17 +74,17 @@ def _profile(name: str, document: Any, metric: str | None) -> Profile:
         raise InputError(f"{name} gives no row a rank")
     threads, thread = np.unique(places[ranked].clip(0), axis=0, return_inverse=True)
     values, node = numbers(chosen, 0)[ranked], numbers(path, -1, whole=True)[ranked]
-    paths, tally = _paths(nodes), Tally(name, np.add)
+    paths, matrix = _paths(nodes), MatrixBuilder(name, np.add)
     order = np.argsort(node, kind="stable")
     for part in np.split(order, np.flatnonzero(np.diff(node[order])) + 1):
         if (at := int(node[part[0]])) >= len(nodes):
             raise ValueError(f"a row points to node {at}, but there are {len(nodes)} nodes")
-        tally.add(paths[at] if at >= 0 else OUTSIDE, thread[part], values[part])
+        matrix.add(paths[at] if at >= 0 else OUTSIDE, thread[part], values[part])
         if _inclusive(chosen) and at >= 0 and (parent := nodes[at].get("parent")) is not None:
-            tally.add(paths[parent], thread[part], -values[part])
-    for column in tally.columns.values():
+            matrix.add(paths[parent], thread[part], -values[part])
+    for column in matrix.columns.values():
         column.clip(0, out=column)
-    profile = tally.shares(threads[:, 0], "Caliper", chosen)
+    profile = matrix.shares(threads[:, 0], "Caliper", chosen)
     if not ranked.all():
         profile.notes.append(f"{np.count_nonzero(~ranked):,} rows without a rank are left out")
     return profile

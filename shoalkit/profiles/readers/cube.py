@@ -20,8 +20,8 @@ from shoalkit.profiles.readers import markup
 from shoalkit.profiles.readers.markup import whole_number
 from shoalkit.profiles.readers.model import (
     Bottleneck,
+    MatrixBuilder,
     Profile,
-    Tally,
     call_path,
     choose_metric,
     position,
@@ -94,17 +94,17 @@ class _Archive:
             for root in self.root.findall("program/cnode"):
                 order += [root, *(c for node in root.iter("cnode") for c in node.findall("cnode"))]
         stored = self._values(metrics[chosen], order)
-        tally, columns = Tally(self.name, np.add), np.array(list(self.owners))
+        matrix, columns = MatrixBuilder(self.name, np.add), np.array(list(self.owners))
         rows, none = np.arange(len(columns)), np.zeros(self.threads)
         for node, bottleneck in paths.items():
             own = stored.get(node, none).astype(float)
             for child in node.findall("cnode") if inclusive else ():
                 own -= stored.get(child, none)
-            tally.add(bottleneck, rows, own[columns].clip(0))
+            matrix.add(bottleneck, rows, own[columns].clip(0))
         del stored
         unit = metrics[chosen].findtext("uom", "")
         ranks = np.array(list(self.owners.values()))
-        profile = tally.shares(ranks, "CUBE", chosen, {"sec": "s", "occ": ""}.get(unit, unit))
+        profile = matrix.shares(ranks, "CUBE", chosen, {"sec": "s", "occ": ""}.get(unit, unit))
         profile.notes += self.notes
         return profile
 

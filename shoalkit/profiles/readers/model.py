@@ -14,8 +14,8 @@ from shoalkit.io.tables.columns import Finder
 from shoalkit.resources import memory_bytes
 
 MAX_RANKS = 2**24
-EXACT_RANKS = 2**13  # larger runs are held as float32
-COPIES = 3  # of the matrix, that reading and grouping may need
+MAX_FLOAT64_RANKS = 2**13  # larger runs are held as float32, to halve their memory
+PEAK_COPIES = 3  # peak memory over the matrix's size; the profiles benchmark measures 2.2 to 2.5
 
 
 class Bottleneck(NamedTuple):
@@ -59,7 +59,7 @@ class Profile:
         return titles
 
 
-class Tally:
+class MatrixBuilder:
     """Collects values by row and bottleneck, when the number of neither is known beforehand."""
 
     def __init__(self, name: str, merge: np.ufunc) -> None:
@@ -105,13 +105,13 @@ class Tally:
 
 
 def precision(ranks: int) -> type[np.floating]:
-    return np.float64 if ranks <= EXACT_RANKS else np.float32
+    return np.float64 if ranks <= MAX_FLOAT64_RANKS else np.float32
 
 
 def check_size(name: str, ranks: int, bottlenecks: int) -> None:
     if ranks > MAX_RANKS:
         raise InputError(f"{name} has {ranks:,} ranks; the limit is {MAX_RANKS:,}")
-    if (needed := COPIES * 4 * ranks * bottlenecks) > 2**28 and needed > memory_bytes():
+    if (needed := PEAK_COPIES * 4 * ranks * bottlenecks) > 2**28 and needed > memory_bytes():
         raise InputError(
             f"{name} has at least {ranks:,} ranks and {bottlenecks:,} bottlenecks, which need "
             f"{needed / 1e9:,.1f} GB; this job has {memory_bytes() / 1e9:,.1f} GB"

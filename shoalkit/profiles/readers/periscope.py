@@ -11,8 +11,8 @@ from shoalkit.profiles.readers import markup
 from shoalkit.profiles.readers.markup import whole_number
 from shoalkit.profiles.readers.model import (
     Bottleneck,
+    MatrixBuilder,
     Profile,
-    Tally,
     check_size,
     choose_metric,
     position,
@@ -21,7 +21,7 @@ from shoalkit.profiles.readers.model import (
 
 def read(source: InputFile, metric: str | None) -> Profile:
     choose_metric(source.name, metric or "severity", ["severity"])
-    tally, ranks = Tally(source.name, np.maximum), []
+    matrix, ranks = MatrixBuilder(source.name, np.maximum), []
     stated = configured = 0
 
     def take(element: Element) -> None:
@@ -39,15 +39,15 @@ def read(source: InputFile, metric: str | None) -> Profile:
             if (processes := context.get("Config", "").partition("x")[0]).isdecimal():
                 configured = max(configured, int(processes))
             rows = ranks[0] if len(ranks) == 1 else np.array(ranks)
-            tally.add(_bottleneck(name, context), rows, _severity(element))
+            matrix.add(_bottleneck(name, context), rows, _severity(element))
             ranks.clear()
 
     with source.open() as stream:
         markup.parse(stream, source.name, "Experiment", {"numProcs", "execObj", "property"}, take)
-    if not (count := max(stated or configured, tally.rows)):
+    if not (count := max(stated or configured, matrix.rows)):
         raise InputError(f"{source.name} has no findings, and names no processes")
     check_size(source.name, count, 0)
-    return tally.findings(np.arange(count), "Periscope")
+    return matrix.findings(np.arange(count), "Periscope")
 
 
 def _bottleneck(name: str, context: Element) -> Bottleneck:

@@ -18,8 +18,8 @@ from shoalkit.io.tables.columns import Finder, choose_columns
 from shoalkit.io.tables.reader import TableReader, open_table
 from shoalkit.profiles.readers.model import (
     Bottleneck,
+    MatrixBuilder,
     Profile,
-    Tally,
     check_size,
     position,
     precision,
@@ -34,7 +34,7 @@ HEADINGS = {
     "line": ("line",),
     "severity": ("severity",),
 }
-SHRINK = 4  # of the table reader's batches, which would rival the matrix in size
+BATCH_DIVISOR = 4  # the table reader's usual batches would take as much memory as the matrix
 PLACE = ("property", "region", "file", "line")
 IN_ORDER = ("process", "property", "region", "severity")  # of a long table without a header
 
@@ -146,12 +146,12 @@ def _batches(
         table = open_table(source, options)
         if absent := sorted(set(wanted).difference(table.names)):
             raise InputError(f"{source.name} lacks the columns {listed(absent)}")
-        parsed = (parse() for parse in table.batches(wanted, text, SHRINK))
+        parsed = (parse() for parse in table.batches(wanted, text, BATCH_DIVISOR))
         yield from (batch for batch in parsed if batch.rows)
 
 
 def _long(name: str, batches: Iterable[Batch], roles: dict[str, str], notes: list[str]) -> Profile:
-    tally, rows = Tally(name, np.maximum), dict[str, int]()
+    matrix, rows = MatrixBuilder(name, np.maximum), dict[str, int]()
     for batch in batches:
         severity = batch.numbers(roles["severity"])
         if (bad := (severity < 0) | np.isinf(severity)).any():
@@ -171,10 +171,10 @@ def _long(name: str, batches: Iterable[Batch], roles: dict[str, str], notes: lis
                 place = position(cells.get("file"), cells.get("line"))
                 within = region if title else ""
                 key = Bottleneck(title or region or "(unnamed)", region, place, within)
-                tally.add(key, row[at], severity[at])
+                matrix.add(key, row[at], severity[at])
     if not rows:
         raise InputError(f"{name} holds no rows")
-    profile = tally.findings(_ranks(name, np.array(list(rows), object)), "table")
+    profile = matrix.findings(_ranks(name, np.array(list(rows), object)), "table")
     profile.metric = roles["severity"] if not roles["severity"].isdigit() else "severity"
     profile.notes += notes
     return profile

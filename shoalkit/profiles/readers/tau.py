@@ -12,8 +12,8 @@ from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile
 from shoalkit.profiles.readers.model import (
     Bottleneck,
+    MatrixBuilder,
     Profile,
-    Tally,
     choose_metric,
     position,
     short_name,
@@ -42,7 +42,7 @@ def read(name: str, sources: list[InputFile], metric: str | None) -> Profile:
     measured = default if chosen == CALLS else chosen
     timed = bool(re.search("TIME|CLOCK", chosen.upper()))
 
-    tally, owners = Tally(name, np.add), []
+    matrix, owners = MatrixBuilder(name, np.add), []
     for row, source in enumerate(metrics[measured]):
         owners.append(int(PurePosixPath(source.path).name.split(".")[1]))
         rows = _rows(source)
@@ -51,8 +51,8 @@ def read(name: str, sources: list[InputFile], metric: str | None) -> Profile:
         for timer, calls, exclusive in rows:
             if bottleneck := _bottleneck(timer):
                 value = calls if chosen == CALLS else exclusive / 1e6 if timed else exclusive
-                tally.add(bottleneck, row, max(value, 0))
-    profile = tally.shares(np.array(owners), "TAU", chosen, "s" if timed else "")
+                matrix.add(bottleneck, row, max(value, 0))
+    profile = matrix.shares(np.array(owners), "TAU", chosen, "s" if timed else "")
     if absent := max(owners) + 1 - len(profile.ranks):
         profile.notes.append(f"{absent:,} of the ranks up to {max(owners)} have no file")
     return profile

@@ -22,14 +22,14 @@ MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
 STAMP = re.compile(rb'\[(\d\d)/(\w{3})/(\d{4}):(\d\d):\d\d:\d\d ([-+])(\d\d)(\d\d)\] "')
 STAMP_BYTES, MINUTE = 30, 16  # its length, and where its minutes stand
 EPOCH = datetime(1970, 1, 1)
-LATEST = 1e11  # seconds since 1970; larger numbers are in milli-, micro- or nanoseconds
-# Numbers as times: what 1970 is in each unit, and its seconds.
+MAX_SECONDS = 1e11  # seconds since 1970; larger numbers are in milli-, micro- or nanoseconds
+# For numeric times: the value at 1970-01-01, and the seconds in one unit.
 UNITS = {"seconds": (0, 1), "spreadsheet": (25569, 86400)}
 
 
 @dataclass
 class Parsed:
-    """Something for each line. A line is unreadable if its time or cost is NaN or its code -1."""
+    """One entry for each line. A line is unreadable if its time or cost is NaN or its code -1."""
 
     times: np.ndarray
     codes: np.ndarray  # places in `names`
@@ -54,7 +54,7 @@ def parse_common(block: bytes, depth: int) -> Parsed:
     digits = [stamps[:, MINUTE + at] - np.uint8(ord("0")) for at in (0, 1, 3, 4)]
     seconds = (digits[0] * np.uint8(10) + digits[1]) * 60.0 + (digits[2] * np.uint8(10) + digits[3])
     wrong = (digits[0] > 5) | (digits[1] > 9) | (digits[2] > 6) | (digits[3] > 9)
-    # What is left of a stamp changes once an hour, so it is parsed that seldom.
+    # Without minutes and seconds, stamps repeat for an hour, so each distinct one is parsed once.
     for at in (MINUTE, MINUTE + 1, MINUTE + 3, MINUTE + 4, 30, 31):
         stamps[:, at] = ord("0")
     buffers = [None, pa.py_buffer(stamps)]
@@ -128,13 +128,13 @@ def _seconds(column: pa.Array, time_format: str | None) -> np.ndarray:
     if time_format in UNITS:
         zero, unit = UNITS[time_format]
         times = ((_numbers(column) - zero) * unit).round(3)
-        return np.where(np.abs(times) <= LATEST, times, np.nan)
+        return np.where(np.abs(times) <= MAX_SECONDS, times, np.nan)
     coded = column.dictionary_encode()
     texts = coded.dictionary
     times = np.full(len(texts), np.nan) if time_format else _numbers(texts).copy()
     for _ in range(3):
-        times[times > LATEST] /= 1000
-    times[np.abs(times) > LATEST] = np.nan
+        times[times > MAX_SECONDS] /= 1000
+    times[np.abs(times) > MAX_SECONDS] = np.nan
     for form in [time_format] if time_format else ["ISO8601", "%d/%b/%Y:%H:%M:%S %z"]:
         if len(left := np.flatnonzero(np.isnan(times))):
             words = pc.utf8_trim(texts.take(left).cast(pa.string()), "[] ").to_pandas()

@@ -18,13 +18,13 @@ from shoalkit.io.tables.columns import Finder
 from shoalkit.io.tables.reader import MAX_THREADS, ahead, open_table
 from shoalkit.progress import stage
 from shoalkit.resources import thread_count
-from shoalkit.services.logs import formats as logformats
+from shoalkit.services.logs import formats
 from shoalkit.services.logs.formats import Parsed
 from shoalkit.services.logs.requests import Requests
 from shoalkit.services.options import LogOptions
 
-BLOCK = 2**22
-HEAD_LINES = 100  # that decide a file's format
+BLOCK_BYTES = 2**22
+HEAD_LINES = 100  # a file's format is decided from this many lines
 
 # Names that are taken without being asked for, best first. None of them names a client.
 KEYS = {
@@ -40,7 +40,7 @@ ADDRESS = re.compile(
     r"|(?i:[\da-f:]*::[\da-f:]+|([\da-f]{1,4}:){7}[\da-f]+)"
 )
 
-# A block's lines; its first unreadable line's place and text, by its row; and its blank lines.
+# A parsed block, a function from a row to its place and text, and one that marks blank lines.
 Part = tuple[Parsed, Callable[[int], tuple[str, str]], Callable[[], np.ndarray | bool]]
 
 
@@ -111,28 +111,28 @@ def _parts(source: InputFile, options: LogOptions) -> Generator[Callable[[], Par
 
 def _blocks(source: InputFile) -> Generator[bytes, None, None]:
     with source.open() as stream:
-        block = stream.read(BLOCK).removeprefix(codecs.BOM_UTF8)
+        block = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
         while block:
             if len(rest := stream.readline(MAX_LINE + 1)) > MAX_LINE:
                 raise InputError(f"{source.name} has a line of more than {MAX_LINE:,} bytes")
             block = block if b"\n" in block else block.replace(b"\r", b"\n")
             yield b"".join([block, rest, b"" if (rest or block).endswith(b"\n") else b"\n"])
-            block = stream.read(BLOCK)
+            block = stream.read(BLOCK_BYTES)
 
 
 def _line_parser(
     head: list[bytes], name: str, options: LogOptions
 ) -> Callable[[bytes], Parsed] | None:
     """How to parse a file that starts with these lines; None for a table."""
-    if example := {k: v for line in head for k, v in logformats.record(line).items() if v != None}:  # noqa: E711
+    if example := {k: v for line in head for k, v in formats.record(line).items() if v != None}:  # noqa: E711
         example = {key: example[key] for key in _choose(list(example), True, name, options)}
-        return lambda block: logformats.parse_columns(
-            logformats.json_columns(block, example), options.depth, options.time_format
+        return lambda block: formats.parse_columns(
+            formats.json_columns(block, example), options.depth, options.time_format
         )
-    if any(map(logformats.STAMP.search, head)):
+    if any(map(formats.STAMP.search, head)):
         if options.time_column or options.service_column or options.cost_column:
             raise InputError(f"{name} is in Common Log Format, which has no columns to choose")
-        return partial(logformats.parse_common, depth=options.depth)
+        return partial(formats.parse_common, depth=options.depth)
     return None
 
 
@@ -172,4 +172,4 @@ def _rows(read: Callable[[], Batch], names: list[str], options: LogOptions) -> P
     def show(row: int) -> tuple[str, str]:
         return batch.locate(row), ", ".join(str(column[row]) for column in columns)
 
-    return logformats.parse_columns(columns, options.depth, options.time_format), show, bool
+    return formats.parse_columns(columns, options.depth, options.time_format), show, bool

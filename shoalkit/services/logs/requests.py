@@ -9,8 +9,8 @@ import numpy as np
 
 from shoalkit.io.files import Scratch
 
-RUN = 2**21  # requests that are sorted, and later read, at once
-STEP = 64  # in a large log, requests that one remembered time stands for
+RUN_REQUESTS = 2**21  # in one sorted run of the external sort: 32 MB
+SAMPLE_STEP = 64  # of a log with several runs, every 64th time stays in memory as an index
 
 # Seconds since 1970, the service's number, and the cost.
 Columns = tuple[np.ndarray, ...]
@@ -18,13 +18,13 @@ Columns = tuple[np.ndarray, ...]
 
 @dataclass
 class _Run:
-    marks: np.ndarray  # some of its times, from the first
+    sample: np.ndarray  # some of its times, from the first
     last: float
     open: Callable[[], Columns]  # files stay closed between uses, as there may be thousands
 
 
 class Requests:
-    """Sorted runs; all but the last wait on the disk. Call `close` after the last `add`."""
+    """An external sort: all runs but the last are on disk. Call `close` after the last `add`."""
 
     def __init__(self, scratch: Scratch) -> None:
         self.services: dict[str, int] = {}
@@ -42,7 +42,7 @@ class Requests:
         numbers = np.array([known.setdefault(name, len(known)) for name in names], np.int32)
         self._waiting.append((times, numbers[codes], costs))
         self.count += len(times)
-        if sum(len(part[0]) for part in self._waiting) >= RUN:
+        if sum(len(part[0]) for part in self._waiting) >= RUN_REQUESTS:
             run, self._waiting = _in_order(self._waiting), []
             paths = [self._scratch() / f"{uuid4().hex}.npy" for _ in run]
             for path, column in zip(paths, run, strict=True):
@@ -55,12 +55,12 @@ class Requests:
             self._keep(run, lambda: run)
 
     def _keep(self, run: Columns, open: Callable[[], Columns]) -> None:
-        step = STEP if self.count >= RUN else 1
+        step = SAMPLE_STEP if self.count >= RUN_REQUESTS else 1
         self._runs.append(_Run(run[0][::step].copy(), run[0][-1], open))
 
     def sample(self) -> np.ndarray:
         """Times at even steps through the requests."""
-        return np.concatenate([run.marks for run in self._runs])
+        return np.concatenate([run.sample for run in self._runs])
 
     def between(self, start: float = -np.inf, stop: float = np.inf) -> Iterator[Columns]:
         """The requests from `start` until before `stop`, in slices of bounded size."""
@@ -68,7 +68,7 @@ class Requests:
         for low, high in pairwise([start, *cuts[(cuts > start) & (cuts < stop)], stop]):
             parts = []
             for run in self._runs:
-                if run.marks[0] < high and run.last >= low:
+                if run.sample[0] < high and run.last >= low:
                     columns = run.open()
                     rows = slice(*np.searchsorted(columns[0], [low, high]))
                     parts.append(tuple(np.array(column[rows]) for column in columns))
