@@ -18,7 +18,7 @@ from distributed import futures_of, get_worker, wait
 
 from benchmarks.common import header, mixture, row, timed
 from shoalkit import KMeans, open_cluster
-from shoalkit.runtime.balance.ledger import Ledger, Lookout
+from shoalkit.runtime.balance.balancer import LoadBalancer, WorkStealer
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, block_edges, frozen
 from shoalkit.runtime.tasks import Tasks
@@ -54,8 +54,8 @@ class Stealing(Runtime):
 def static():
     """The first placement, and no move after it."""
     with (
-        patch.object(Ledger, "rebalance", lambda *_: ()),
-        patch.object(Lookout, "should_ask", lambda *_: False),
+        patch.object(LoadBalancer, "rebalance", lambda *_: ()),
+        patch.object(WorkStealer, "should_poll", lambda *_: False),
     ):
         yield
 

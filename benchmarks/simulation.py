@@ -10,7 +10,7 @@ from operator import add
 import numpy as np
 
 from benchmarks.common import header, row
-from shoalkit.runtime.balance.ledger import Ledger, Lookout
+from shoalkit.runtime.balance.balancer import LoadBalancer, WorkStealer
 from shoalkit.runtime.balance.stealing import Progress
 
 BLOCK_SECONDS = 0.025  # 131,072 x 28 at k=256 on one thread
@@ -30,10 +30,11 @@ class Cluster:
         self.speeds, self.call_seconds = rng.uniform(1, 4, workers) / 2.5, call_seconds
         self.costs = BLOCK_SECONDS * rng.gamma(25, 1 / 25, workers * blocks_each)
         self.holder = np.full(len(self.costs), -1)
-        self.ledger = Ledger(2 * ROUND_TRIP, None)
+        self.balancer = LoadBalancer(2 * ROUND_TRIP, None)
         for worker in range(workers):
-            self.ledger.join(worker, 1)
-        self.ledger.place(range(len(self.costs)))
+            self.balancer.join(worker, 1)
+        self.balancer.unplaced += range(len(self.costs))
+        self.balancer.place()
         self.moved = 0
 
     def run(self, passes, balanced=True):
@@ -46,12 +47,12 @@ class Cluster:
             loading = 0 if number else LOAD_SECONDS * len(self.costs)
             ideal += (self.costs.sum() + loading) / speeds.sum()
             if balanced:
-                self.moved += sum(len(move[2]) for move in self.ledger.rebalance(passes - number))
+                self.moved += sum(len(move[2]) for move in self.balancer.rebalance(passes - number))
             taken += self._pass(speeds, balanced)
         return taken, ideal
 
     def _pass(self, speeds, balanced):
-        ledger, warm, fresh, running, ends, order = self.ledger, {}, {}, {}, [], count()
+        balancer, warm, fresh, running, ends, order = self.balancer, {}, {}, {}, [], count()
         driver = 0.0  # when it is next free
 
         def start(worker, blocks, now):
@@ -73,51 +74,51 @@ class Cluster:
             began, blocks, seconds, new = running[worker]
             done = min(int(np.searchsorted(seconds.cumsum(), now - began)), len(blocks) - 1)
             left = len(blocks) - done
-            queued = int((~new[done + 1 :]).sum()) if ledger.passes else left - 1
-            usual = seconds[:done][~new[:done]] if ledger.passes else seconds[:done]
+            queued = int((~new[done + 1 :]).sum()) if balancer.passes else left - 1
+            usual = seconds[:done][~new[:done]] if balancer.passes else seconds[:done]
             pace = np.sort(usual)[:-1].mean() if len(usual) > 1 else None
             return Progress(
                 queued, left - queued, pace, now - began - seconds[:done].sum(), not new[-1]
             )
 
-        for worker, blocks in ledger.blocks.items():
+        for worker, blocks in balancer.blocks.items():
             if blocks:
                 start(worker, blocks, 0.0)
-        now, lookout, answers = 0.0, Lookout(ledger), deque()
+        now, stealer, answers = 0.0, WorkStealer(balancer), deque()
         while running:
-            now = max(now, min(ends[0][0], lookout.wake_at, answers[0][0] if answers else np.inf))
+            now = max(now, min(ends[0][0], stealer.wake_at, answers[0][0] if answers else np.inf))
             while answers and answers[0][0] <= now:
                 if (worker := answers.popleft()[1]) in running:
-                    lookout.hear(worker, progress(worker, now), now)
+                    stealer.update(worker, progress(worker, now), now)
             while ends and ends[0][0] <= now:
                 _, _, worker, call = heapq.heappop(ends)
                 if running.get(worker) is call:
                     _, blocks, seconds, new = running.pop(worker)
                     lag = 0 if new.any() or worker in warm else now - seconds.sum()
                     self.holder[blocks] = worker
-                    lookout.hear(worker, None, now)
+                    stealer.update(worker, None, now)
                     if new.any():
                         fresh[worker] = np.median(seconds[new])
                     if not new.all():
                         warm[worker] = seconds[~new].mean() + lag / len(blocks)
-            if not (balanced and 0 < len(running) < len(ledger.blocks)):
-                lookout.rest()
+            if not (balanced and 0 < len(running) < len(balancer.blocks)):
+                stealer.pause()
                 continue
-            if lookout.should_plan(now):
-                idle = {w: warm.get(w) or fresh.get(w) for w in ledger.blocks if w not in running}
-                for giver, taker, wanted in lookout.steals(now, idle, running):
+            if stealer.should_plan(now):
+                idle = {w: warm.get(w) or fresh.get(w) for w in balancer.blocks if w not in running}
+                for victim, thief, wanted in stealer.steals(now, idle, running):
                     driver = max(driver, now) + self.call_seconds
-                    if number := min(wanted, progress(giver, driver).queued):
-                        began, blocks, seconds, new = running[giver]
-                        set_off(giver, began, blocks[:-number], seconds[:-number], new[:-number])
-                        ledger.assign(blocks[-number:].tolist(), taker, giver)
-                        start(taker, blocks[-number:], now + ROUND_TRIP)
+                    if number := min(wanted, progress(victim, driver).queued):
+                        began, blocks, seconds, new = running[victim]
+                        set_off(victim, began, blocks[:-number], seconds[:-number], new[:-number])
+                        balancer.assign(blocks[-number:].tolist(), thief, victim)
+                        start(thief, blocks[-number:], now + ROUND_TRIP)
                         self.moved += number
-            if lookout.should_ask(now, len(running)):
+            if stealer.should_poll(now, len(running)):
                 for worker in running:
                     driver = max(driver, now) + self.call_seconds
                     answers.append((driver + ROUND_TRIP, worker))
-        ledger.measure(warm, fresh)
+        balancer.measure(warm, fresh)
         return max(now, driver)
 
 
@@ -128,8 +129,8 @@ def driver_seconds(workers, blocks, passes=200):
     from benchmarks.balance import static
     from shoalkit import open_cluster
     from shoalkit.runtime.dask.runtime import DaskRuntime
+    from shoalkit.runtime.data.blocks import BlockSource
     from shoalkit.runtime.data.pieces import pieces_of
-    from shoalkit.runtime.threads.cache import BlockSource
 
     centers, found = np.zeros((64, 32)), []
     with static(), open_cluster("local", threads=workers, processes=workers) as client:

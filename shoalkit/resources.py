@@ -5,7 +5,7 @@ import shutil
 
 from shoalkit.errors import InputError
 
-LOGIN_NODE_THREADS = 8
+LOGIN_NODE_THREADS = 8  # the default on a host that many users share
 
 
 def on_login_node() -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from shoalkit.dask_internals import on_client_loop
 from shoalkit.errors import ClusterError
 
 if TYPE_CHECKING:  # a fit on threads does not load Dask
@@ -23,18 +23,18 @@ DEFAULT_WAIT = "10 minutes"  # for clusters that we did not start; Dask setting 
 
 @dataclass(frozen=True)
 class WaitPolicy:
-    """How long to go without workers, and what whoever starts them knows of the reason."""
+    """How long to wait without workers, whether none can come, and how to explain that."""
 
     seconds: float
     hopeless: Callable[[], bool] = lambda: False
     explain: Callable[[], str] = lambda: "Check the cluster's workers and their logs."
 
 
-_patience: WeakKeyDictionary[Client, WaitPolicy] = WeakKeyDictionary()
+_policies: WeakKeyDictionary[Client, WaitPolicy] = WeakKeyDictionary()
 
 
-def set_wait_policy(client: Client, patience: WaitPolicy) -> None:
-    _patience[client] = patience
+def set_wait_policy(client: Client, policy: WaitPolicy) -> None:
+    _policies[client] = policy
 
 
 def current_client() -> Client | None:
@@ -51,11 +51,17 @@ def current_client() -> Client | None:
     return None
 
 
+def workers_of(client: Client) -> dict[str, dict[str, Any]]:
+    """The scheduler's facts on each worker, by address."""
+    with suppress(OSError):
+        if client.status == "running":
+            return client.scheduler_info(n_workers=-1)["workers"]
+    raise ClusterError("the connection to the Dask scheduler was lost")
+
+
 def running_workers(client: Client) -> dict[str, dict[str, Any]]:
-    """The scheduler's facts on each worker that takes tasks, by address."""
-    if client.status != "running":
-        raise ClusterError("the connection to the Dask scheduler was lost")
-    workers = client.scheduler_info(n_workers=-1)["workers"]
+    """Those that take tasks: neither paused nor retiring."""
+    workers = workers_of(client)
     return {address: facts for address, facts in workers.items() if facts["status"] == "running"}
 
 
@@ -76,7 +82,7 @@ def wait_for(
     from distributed import KilledWorker, wait
 
     seconds = parse_timedelta(dask.config.get("shoalkit.wait", DEFAULT_WAIT))
-    patience, seen = _patience.get(client, WaitPolicy(seconds)), time.monotonic()
+    policy, seen = _policies.get(client, WaitPolicy(seconds)), time.monotonic()
     try:
         while True:
             with suppress(TimeoutError):
@@ -89,16 +95,16 @@ def wait_for(
             tick()
             if running_workers(client):
                 seen = time.monotonic()
-            elif patience.hopeless():
-                raise ClusterError(f"no worker is running, and none will.\n{patience.explain()}")
-            elif time.monotonic() - seen > patience.seconds:
+            elif policy.hopeless():
+                raise ClusterError(f"no worker is running, and none will.\n{policy.explain()}")
+            elif time.monotonic() - seen > policy.seconds:
                 raise ClusterError(
-                    f"no worker has been running for {patience.seconds:g} s.\n{patience.explain()}"
+                    f"no worker has been running for {policy.seconds:g} s.\n{policy.explain()}"
                 )
     except KilledWorker as error:
         raise ClusterError(
             f"{error.allowed_failures + 1} workers died while running one task; "
-            f"they may be short of memory.\n{patience.explain()}"
+            f"they may be short of memory.\n{policy.explain()}"
         ) from error
     except CancelledError as error:
         raise ClusterError(f"the Dask scheduler dropped our work: {error}") from error
@@ -108,8 +114,7 @@ def gather(client: Client, futures: Sequence[Future]) -> list[Any]:
     """`client.gather` with a bounded wait, also for results lost before they were fetched."""
     while True:
         wait_for(client, futures)
-        fetch = client.gather(list(futures), asynchronous=True)
-        fetching = asyncio.run_coroutine_threadsafe(fetch, client.loop.asyncio_loop)
+        fetching = on_client_loop(client, client.gather(list(futures), asynchronous=True))
         try:
             while all(future.status == "finished" for future in futures):
                 with suppress(TimeoutError):

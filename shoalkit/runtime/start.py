@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from shoalkit.resources import memory_bytes, thread_count
-from shoalkit.runtime.base import Runtime, ThreadRuntime
-from shoalkit.runtime.data.blocks import block_edges
+from shoalkit.runtime.base import Runtime
+from shoalkit.runtime.data.blocks import BlockSource, block_edges
 from shoalkit.runtime.data.pieces import pieces_of
-from shoalkit.runtime.threads.cache import BlockSource
+from shoalkit.runtime.threads.runtime import ThreadRuntime
 from shoalkit.waiting import current_client, guard
 
 # The share of a memory limit that blocks may fill. The rest is for reading, samples and labels.
 BLOCK_SHARE = 0.6
-ALWAYS_FITS = 2**27  # bytes; less than the libraries take
+ALWAYS_FITS = 2**27  # bytes; less than importing our dependencies takes
 
 
 def block_budget(memory_limit: int | str | None, array: Any) -> int:
@@ -34,7 +34,7 @@ def start_runtime(
         import dask.array
 
         weights = dask.array.from_array(weights, chunks=(tuple(np.diff(edges)),), name=False)
-    # Work too small to repay a round trip stays here.
+    # One block cannot be shared out, so it is not worth a round trip for each pass.
     if client and len(edges) == 2:
         [rows] = guard(rows)
         [weights] = [None] if weights is None else guard(weights)

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from shoalkit.resources import thread_count
-from shoalkit.runtime.threads.pool import Crew, take
+from shoalkit.runtime.threads.pool import ThreadPool
 from shoalkit.waiting import current_client, running_workers
 
 T = TypeVar("T")
@@ -21,15 +21,16 @@ T = TypeVar("T")
 THREAD_SECONDS = 0.002
 CLUSTER_SECONDS = 0.25
 BATCH_SECONDS = 0.05  # the least work in one future
-LOOK_SECONDS, FETCH_SECONDS = 2, 60
+POLL_SECONDS = 2  # between checks that workers are left
+FETCH_SECONDS = 60  # the longest wait for a finished result
 
 
 class Tasks:
-    """Maps functions over items, wherever the previous call's cost says that it pays."""
+    """Maps functions over items: serially, on threads or on Dask, by the last call's cost."""
 
     def __init__(self, shared: Any, n_jobs: int | None = None) -> None:
         self.shared = shared
-        self._crew = Crew(thread_count(n_jobs))
+        self._pool = ThreadPool(thread_count(n_jobs))
         self._client: Any = current_client()
         self._scattered: Any = None
         self._seconds_each = THREAD_SECONDS
@@ -41,12 +42,12 @@ class Tasks:
             self._on_cluster(name, function, items, timed)
         left = deque(place for place in range(len(items)) if place not in timed)
 
-        def drain() -> None:
-            while (place := take(left)) is not None:
+        def run(places: Iterator[int]) -> None:
+            for place in places:
                 (timed[place],) = _batch(function, self.shared, [items[place]])
 
         threads = len(left) if self._seconds_each * len(left) > THREAD_SECONDS else 1
-        self._crew.together(drain, left.clear, threads)
+        self._pool.drain(left, run, threads)
         self._seconds_each = sum(seconds for _, seconds in timed.values()) / max(len(items), 1)
         return [timed[place][0] for place in range(len(items))]
 
@@ -82,12 +83,12 @@ class Tasks:
             threads = sorted(client.nthreads().items())
             slots = [a for _, a in sorted((i, a) for a, count in threads for i in range(count))]
             if slots and (self._scattered is None or self._scattered.status != "finished"):
-                [self._scattered] = client.scatter([self.shared], hash=False, timeout=LOOK_SECONDS)
+                [self._scattered] = client.scatter([self.shared], hash=False, timeout=POLL_SECONDS)
             for address in slots:
                 submit(address)
             while running:
                 try:
-                    future = done.get(timeout=LOOK_SECONDS)
+                    future = done.get(timeout=POLL_SECONDS)
                 except Empty:
                     if self._scattered.status == "finished" and running_workers(client):
                         continue
@@ -100,7 +101,7 @@ class Tasks:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._crew.close()
+        self._pool.close()
         self._scattered = None
 
 

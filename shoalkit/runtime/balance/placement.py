@@ -5,19 +5,48 @@ from numpy.typing import ArrayLike
 
 from shoalkit.errors import InputError
 
-CLOSE_ENOUGH = 1e-3  # of the lower bound on the makespan
-EXCHANGE_WORK = 10_000_000  # candidates that all exchanges together may look at
+# Round figures, checked against an integer program's optimum in the tests.
+TOLERANCE = 1e-3  # the search stops this close to the lower bound on the makespan
+MAX_CANDIDATES = 10_000_000  # exchanges that one local search may evaluate
 FEW_PER_SERVER = 8  # up to here, tasks are also exchanged two at a time
 FEW_TASKS = 40  # up to here, a local optimum can be far off, so the search restarts
 RESTARTS = 60
 
 
 def schedule(costs: ArrayLike, speeds: ArrayLike, loads: ArrayLike | None = None) -> np.ndarray:
-    """The server's index for each task; a server ends at (its load + its costs) / its speed.
+    """Assign tasks to servers of different speeds, so that the last one finishes early.
 
-    The longest task goes first, each to the server that would finish it earliest. Then the server
-    that ends last exchanges tasks with others while that helps. The result is deterministic.
+    A server ends at (its load + its tasks' costs) / its speed. The longest task goes first, each
+    to the server that would finish it earliest (the LPT rule [1]_). Then the server that ends last
+    exchanges tasks with others while that helps. The result is deterministic.
 
+    Parameters
+    ----------
+    costs : array-like of shape (n_tasks,)
+        The work in each task, in any unit. Not negative.
+    speeds : array-like of shape (n_servers,)
+        The work that each server does in a unit of time. Above 0.
+    loads : array-like of shape (n_servers,), optional
+        The work that each server already has. By default, none.
+
+    Returns
+    -------
+    servers : ndarray of int, shape (n_tasks,)
+        The index of each task's server.
+
+    Raises
+    ------
+    InputError
+        If a value is out of range or not finite, or the lengths disagree.
+
+    References
+    ----------
+    .. [1] T. Gonzalez, O. H. Ibarra and S. Sahni, "Bounds for LPT schedules on uniform
+       processors", SIAM Journal on Computing 6(1), 1977.
+
+    Examples
+    --------
+    >>> from shoalkit import schedule
     >>> schedule([4, 3, 3, 2], speeds=[2, 1]).tolist()
     [1, 0, 0, 0]
     """
@@ -34,7 +63,7 @@ def schedule(costs: ArrayLike, speeds: ArrayLike, loads: ArrayLike | None = None
     if not len(costs) or costs.min() == costs.max():  # the greedy rule is optimal for these
         return servers
     bound = max(_level(costs.sum(), speeds, loads), ((loads + costs.max()) / speeds).min())
-    goal = bound * (1 + CLOSE_ENOUGH)
+    goal = bound * (1 + TOLERANCE)
     end = _exchange(servers, costs, speeds, loads, goal)
     rng = np.random.default_rng(0)
     for _ in range(RESTARTS if len(np.unique(costs)) > 2 and len(costs) <= FEW_TASKS else 0):
@@ -67,7 +96,7 @@ def _level(amount: float, speeds: np.ndarray, work: np.ndarray) -> float:
 
 def shares(count: int, speeds: np.ndarray, loads: np.ndarray) -> np.ndarray:
     """How many of `count` tasks of cost 1 each server takes; the time does not grow with them."""
-    # Pouring them in at once leaves fewer than one for each server.
+    # Rounding the fractional optimum down leaves less than one task a server to place.
     room = _level(count, speeds, loads) * speeds - loads
     counts = np.clip(room - 1e-9 * (loads + count), 0, count).astype(np.intp)
     ends = (loads + counts + 1) / speeds
@@ -111,7 +140,7 @@ def _exchange(
     servers: np.ndarray, costs: np.ndarray, speeds: np.ndarray, loads: np.ndarray, goal: float
 ) -> float:
     """Improve `servers` in place; return when the last server with a task ends."""
-    padded, budget = np.append(costs, 0.0), EXCHANGE_WORK
+    padded, budget = np.append(costs, 0.0), MAX_CANDIDATES
     while True:
         work = loads + np.bincount(servers, costs, len(speeds))
         last = servers[(work / speeds)[servers].argmax()]

@@ -13,14 +13,15 @@ import numpy as np
 
 from shoalkit.runtime.balance.placement import shares
 
-CALL = 0.0005  # seconds of the driver's time for a call to a worker; a move takes two
-HISTORY = 8  # passes whose paces are remembered
-SUDDEN = 1.15  # the doubt about a pace that only the last two passes show
-LEAST_SAVING = 0.02  # of a pass
-USUAL_PASSES = 10
+CALL_SECONDS = 0.0005  # the driver's time for a call to a worker, from benchmarks/simulation.py
+# The rest are round figures, checked with that simulation and benchmarks/balance.py.
+HISTORY_PASSES = 8  # passes whose paces are remembered
+PACE_NOISE = 1.15  # the factor by which a pace seen in only two passes may be off
+MIN_SAVING = 0.02  # the share of a pass that a new placement must save
+DEFAULT_PASSES = 10  # assumed to be still to come, when there is no estimate
 
 
-class Busy(NamedTuple):
+class Backlog(NamedTuple):
     """What a worker has left of a pass."""
 
     seconds: float
@@ -38,12 +39,12 @@ class Progress(NamedTuple):
     stalled: float  # seconds for which the oldest active block has run
     resident: bool  # whether the blocks that would move are already loaded there
 
-    def after(self, seconds: float, expected_pace: float) -> Busy:
-        """What will be left by then. A stall is taken to last as long again."""
+    def after(self, seconds: float, expected_pace: float) -> Backlog:
+        """The backlog `seconds` later. A stalled block is assumed to take as long again."""
         pace = self.pace or expected_pace
         left = self.queued * pace + max(self.stalled, (self.others - 0.5) * pace) - seconds
         queued = min(max(round(left / pace - 0.5), 0), self.queued)
-        return Busy(max(left, 0.0), queued, pace, self.resident)
+        return Backlog(max(left, 0.0), queued, pace, self.resident)
 
 
 def worth_moving(at_stake: float, overhead: float, transfer: float) -> bool:
@@ -52,7 +53,7 @@ def worth_moving(at_stake: float, overhead: float, transfer: float) -> bool:
 
 
 def split(
-    busy: Busy, idle_pace: float, cost: float, overhead: float, most: float = math.inf
+    busy: Backlog, idle_pace: float, cost: float, overhead: float, most: float = math.inf
 ) -> int:
     """How many queued blocks an idle worker takes so that both end together; often none."""
     pace, theirs = busy.seconds / (busy.queued + 0.5), idle_pace + cost
@@ -63,7 +64,7 @@ def split(
 
 
 def steals(
-    idle_paces: Sequence[float], busy: Sequence[Busy], cost: float, overhead: float
+    idle_paces: Sequence[float], busy: Sequence[Backlog], cost: float, overhead: float
 ) -> list[tuple[int, int, int]]:
     """(busy worker, idle worker, blocks) for a pass under way.
 
@@ -83,7 +84,7 @@ def steals(
         # Loading is mostly decoding, so a slow worker is slow at that too.
         loading = cost * max(1.0, pace / usual) if worker.resident else 0.0
         if count := split(
-            worker, pace, loading, overhead + 2 * CALL * len(moves), max(level / pace, 1)
+            worker, pace, loading, overhead + 2 * CALL_SECONDS * len(moves), max(level / pace, 1)
         ):
             moves.append((at, idle, count))
             left = worker.seconds * (1 - count / (worker.queued + 0.5))
@@ -98,20 +99,20 @@ def rebalance(
     """Each worker's number of blocks for the next pass; `counts` unless a change pays.
 
     `history` has each worker's paces, the latest last. Noise must not move blocks to and fro, so
-    the saving has to hold with those who give at their fastest and those who take at their slowest.
+    the saving must hold even with senders at their fastest pace and receivers at their slowest.
     """
     latest, last, ranked = history[:, -1], np.sort(history[:, -2:]), np.sort(history)
     quarter = history.shape[1] // 4
     lasting = ranked[:, quarter : history.shape[1] - quarter]
-    for paces, doubt in ((lasting, 1.0), (last, SUDDEN)):
+    for paces, noise in ((lasting, 1.0), (last, PACE_NOISE)):
         # Old paces must not undo what the last pass has just moved for good reason.
-        pace = paces.mean(axis=1).clip(latest / SUDDEN, latest * SUDDEN)
+        pace = paces.mean(axis=1).clip(latest / PACE_NOISE, latest * PACE_NOISE)
         fast, slow = (
-            np.minimum(paces[:, 0] / doubt, latest),
-            np.maximum(paces[:, -1] * doubt, latest),
+            np.minimum(paces[:, 0] / noise, latest),
+            np.maximum(paces[:, -1] * noise, latest),
         )
         before = (counts * fast).max()
-        if before * (1 - LEAST_SAVING) <= counts.sum() / (1 / pace).sum():
+        if before * (1 - MIN_SAVING) <= counts.sum() / (1 / pace).sum():
             continue
         # Only those who would end after the best possible pass give blocks up.
         best = (shares(counts.sum(), 1 / pace, np.zeros(len(pace))) * pace).max()
@@ -119,14 +120,12 @@ def rebalance(
         after = kept + shares((counts - kept).sum(), 1 / pace, kept)
         saving = before - (after * np.where(after > counts, slow, fast)).max()
         transfer = (after - counts).max() * cost
-        if saving > LEAST_SAVING * before and worth_moving(
-            (2 + passes) * saving, overhead, transfer
-        ):
+        if saving > MIN_SAVING * before and worth_moving((2 + passes) * saving, overhead, transfer):
             return after
     return counts
 
 
-def remember(history: np.ndarray, paces: np.ndarray) -> np.ndarray:
+def record_paces(history: np.ndarray, paces: np.ndarray) -> np.ndarray:
     """The history with one more pass (NaN: not measured), in that pass's seconds.
 
     Passes differ in cost, so it is the ratios between workers that carry over.
@@ -144,5 +143,5 @@ def passes_left(shifts: Sequence[float], tol: float, max_iter: int) -> float:
     if not tol:
         return most
     if not shifts:
-        return min(most, USUAL_PASSES)
+        return min(most, DEFAULT_PASSES)
     return min(most, len(shifts) * (math.sqrt(max(shifts[-1] / tol, 1)) - 1))

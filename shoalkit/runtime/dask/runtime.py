@@ -6,25 +6,24 @@ built again from the source by whoever inherits it.
 """
 
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from shoalkit.runtime.balance.ledger import Ledger
+from shoalkit.runtime.balance.balancer import LoadBalancer
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.dask.actors import Event, Member, Roster
-from shoalkit.runtime.dask.one_pass import Pass
-from shoalkit.runtime.dask.worker import Order, outline
-from shoalkit.runtime.data.blocks import Block
-from shoalkit.runtime.threads.cache import BlockSource
+from shoalkit.runtime.dask.one_pass import Pass, track_membership
+from shoalkit.runtime.dask.pool import ActorPool, Worker
+from shoalkit.runtime.dask.worker import Request, without_fetchers
+from shoalkit.runtime.data.blocks import BlockSource, Merge, T, Work
 from shoalkit.waiting import await_workers, wait_for
 
-T = TypeVar("T")
-
-ROUND_TRIP = 0.002  # seconds; a move takes one to suspend and one to resume
-BYTES_A_SECOND = 400e6  # between workers, until a move has been measured
+# Both measured over TLS on loopback. The second holds only until a move has been timed.
+ROUND_TRIP_SECONDS, BYTES_PER_SECOND = 0.002, 400e6
+# A pass appears on the dashboard if it lasts this long, and long enough to hide a task a worker.
+MIN_SHOWN_SECONDS, SHOWN_SECONDS_PER_WORKER = 0.5, 1 / 32
+START_POLL_SECONDS, START_GRACE_SECONDS = 0.2, 2.0
 
 
 class DaskRuntime(Runtime):
@@ -33,79 +32,62 @@ class DaskRuntime(Runtime):
     ) -> None:
         super().__init__(source, n_columns)
         self.client, self._budget = client, budget
-        block_bytes = source.edges[1] * n_columns * self.dtype.itemsize
-        cost = block_bytes / BYTES_A_SECOND if source.rows.futures else None
-        self.ledger: Ledger[Member] = Ledger(2 * ROUND_TRIP, cost)
-        self._roster: Roster | None = None
-        self.orphans = list(range(self.n_blocks))
-        self.told: dict[Member, set[int]] = {}  # the blocks that each knows how to fetch
-        self.shadows: list[Any] = []  # Dask would not show a task that is let go too soon
-        self.number, self.last_seconds = 0, self.n_blocks * block_bytes / BYTES_A_SECOND / 2
+        transfer = source.edges[1] * n_columns * self.dtype.itemsize / BYTES_PER_SECOND
+        cost = transfer if source.rows.futures else None
+        self.balancer = LoadBalancer[Worker](2 * ROUND_TRIP_SECONDS, cost)
+        self.pool: ActorPool | None = None
+        self._number, self._last_seconds = 0, self.n_blocks * transfer / 2
 
-    def reduce(self, name: str, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+    def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:
         job = cloudpickle.dumps((work, merge))
-        if self._roster is None:
-            local = bool(self.source.rows.futures)
-            setup = cloudpickle.dumps((outline(self.source), self._budget, job, local))
-            self._roster = Roster(self.client, setup)
-            self._gather_members(self._roster)
-        self.number += 1
+        pool = self.pool or self._start_actors(job)
+        self._number += 1
+        shown = max(MIN_SHOWN_SECONDS, SHOWN_SECONDS_PER_WORKER * len(pool.workers))
+        current = Pass(pool, self.balancer, name, Request(self._number, job), merge)
         try:
-            return Pass(self, self._roster, name, job, merge).run()
-        except BaseException:
-            self.ledger.changed.update(self.ledger.blocks)
-            self.told.clear()
+            value = current.run(self.passes_ahead, show=self._last_seconds > shown)
+        except BaseException:  # a request may not have arrived
+            for worker in pool.workers.values():
+                worker.owned, worker.fetchable = None, set()
             raise
+        self._last_seconds = current.elapsed()
+        self.moves += current.moves
+        for address, seconds in current.busy:
+            self.busy[address] = self.busy.get(address, 0.0) + seconds
+        return value
 
     def close(self) -> None:
-        if self._roster:
-            self._roster.close()
-        self.shadows = []
+        if self.pool:
+            self.pool.close()
 
-    def admit(self, event: Event) -> None:
-        if event.kind == "joined":
-            self.ledger.join(event.member, event.member.threads)
-        elif event.kind == "left":
-            self.orphans += self.ledger.leave(event.member)
-            self.told.pop(event.member, None)
-
-    def order(self, member: Member, job: bytes, todo: list[int] | None) -> bytes:
-        owned, fetch = None, []
-        if member in self.ledger.changed:
-            self.ledger.changed.remove(member)
-            owned, told = self.ledger.blocks[member], self.told.setdefault(member, set())
-            spans = [self.source.edges[block : block + 2] for block in owned if block not in told]
-            told.update(owned)
-            for pieces in filter(None, (self.source.rows, self.source.weights)):
-                fetch.append({i: pieces.fetch[i] for span in spans for i in pieces.between(*span)})
-        return cloudpickle.dumps(Order(self.number, job, todo, owned, fetch))
-
-    def _gather_members(self, roster: Roster) -> None:
+    def _start_actors(self, job: bytes) -> ActorPool:
         """Wait for the workers that are there, but not for one that is far behind the first."""
-        futures = self.source.rows.futures
+        futures, ready = self.source.rows.futures, self.balancer.blocks
+        setup = cloudpickle.dumps((without_fetchers(self.source), self._budget, job, bool(futures)))
+        pool = self.pool = ActorPool(self.client, self.source, setup)
         if futures:
             wait_for(self.client, futures)
         started, deadline = time.monotonic(), np.inf
-        while not self.ledger.blocks or (
-            len(self.ledger.blocks) < len(roster.members) and time.monotonic() < deadline
-        ):
-            for event in roster.events(0.2):
-                self.admit(event)
-            if not self.ledger.blocks and time.monotonic() - started > 0.2:
+        while not ready or (len(ready) < len(pool.workers) and time.monotonic() < deadline):
+            for event in pool.events(START_POLL_SECONDS):
+                track_membership(self.balancer, event)
+            if ready:  # the others get as long again as the first took
+                deadline = min(deadline, 2 * time.monotonic() - started + START_GRACE_SECONDS)
+            elif time.monotonic() - started > START_POLL_SECONDS:
                 await_workers(self.client)
-            elif self.ledger.blocks:
-                deadline = min(deadline, 2 * time.monotonic() - started + 2)
         if futures:
             self._place_beside_their_rows(futures)
+        else:
+            self.balancer.unplaced += range(self.n_blocks)
+        return pool
 
     def _place_beside_their_rows(self, futures: Any) -> None:
         holders, edges = self.client.who_has(futures), self.source.edges
-        near: dict[str, list[int]] = {member.address: [] for member in self.ledger.blocks}
-        blocks, self.orphans = self.orphans, []
-        for block in blocks:
+        near: dict[str, list[int]] = {worker.address: [] for worker in self.balancer.blocks}
+        for block in range(self.n_blocks):
             middle = (edges[block] + edges[block + 1]) // 2
             key = futures[self.source.rows.between(middle, middle + 1)[0]].key
             lists = [near[address] for address in holders.get(key, ()) if address in near]
-            min(lists, key=len, default=self.orphans).append(block)
-        for member in list(self.ledger.blocks):
-            self.ledger.assign(near[member.address], member)
+            min(lists, key=len, default=self.balancer.unplaced).append(block)
+        for worker in list(self.balancer.blocks):
+            self.balancer.assign(near[worker.address], worker)

@@ -5,14 +5,17 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from shoalkit.errors import ClusterError, InputError
 
-BLOCK_VALUES = 2**22
+# These fix the block edges, which seed the samples: changing one changes results.
+MAX_BLOCK_VALUES = 2**22  # 16 MB of float32: milliseconds of work, and quick to move
 MIN_BLOCK_VALUES = 2**21  # less work than this would not repay a block's overhead
+ROW_OVERHEAD_VALUES = 16  # a row's fixed cost in a pass, counted in values
+SMALL_INPUT_BLOCKS, MIN_ROWS_TO_SPLIT = 16, 8192  # how far a small input is split for threads
 NO_WEIGHTS = np.empty(0)
 NO_WEIGHTS.flags.writeable = False
 
@@ -32,18 +35,22 @@ class Block:
     memo: dict[str, Any] = field(default_factory=dict)
 
 
+T = TypeVar("T")
+Work = Callable[[Block], T]
+Merge = Callable[[T, T], T]
+
+
 def block_edges(n: int, d: int) -> np.ndarray:
     """Where blocks start and end. The shape alone decides, so results cannot depend on more."""
-    rows = 1 << max(BLOCK_VALUES // d, 1).bit_length() - 1
-    # Smaller inputs still get several blocks, to share between threads. A row costs about as
-    # much as 16 values.
-    count = min(16, max(n * (d + 16) // MIN_BLOCK_VALUES, 2 if n >= 8192 else 1))
+    rows = 1 << max(MAX_BLOCK_VALUES // d, 1).bit_length() - 1
+    worthwhile = n * (d + ROW_OVERHEAD_VALUES) // MIN_BLOCK_VALUES
+    count = min(SMALL_INPUT_BLOCKS, max(worthwhile, 2 if n >= MIN_ROWS_TO_SPLIT else 1))
     rows = min(rows, -(-n // (1 << count.bit_length() - 1)))
     return np.append(np.arange(0, n, rows), n)
 
 
 def working_type(dtype: np.dtype) -> np.dtype:
-    """float32 stays; whatever it could round becomes float64."""
+    """float32 for float32 and float16 input; float64 for everything else."""
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
 
 
@@ -61,7 +68,7 @@ class Pieces:
     """An array as consecutive runs of rows, each of which a call produces.
 
     `held` says that the pieces are in memory anyway, so that views of them cost nothing. Where Dask
-    keeps them, as `futures`, it is a question to ask of each piece.
+    keeps them, as `futures`, it is a function of the piece's index.
     """
 
     offsets: list[int]
@@ -75,15 +82,28 @@ class Pieces:
         return range(bisect_right(self.offsets, start) - 1, bisect_right(self.offsets, stop - 1))
 
 
-class Cutter:
-    """Cuts row ranges from pieces, fetching a piece once for the neighbours that share it."""
+@dataclass
+class BlockSource:
+    """All that it takes to build any block, in any process."""
+
+    edges: np.ndarray
+    rows: Pieces
+    weights: Pieces | None
+
+    @property
+    def arrays(self) -> list[Pieces]:
+        return [self.rows, self.weights] if self.weights else [self.rows]
+
+
+class RowReader:
+    """Reads row ranges, fetching a piece only once for neighbouring ranges that share it."""
 
     def __init__(self, pieces: Pieces, threads: int) -> None:
-        self.pieces, self._room = pieces, 2 * threads
+        self.pieces, self._capacity = pieces, 2 * threads
         self._recent: dict[int, tuple[Future[np.ndarray], list[int]]] = {}
         self._lock = threading.Lock()
 
-    def cut(self, start: int, stop: int) -> tuple[np.ndarray, int]:
+    def read(self, start: int, stop: int) -> tuple[np.ndarray, int]:
         """The rows, and how many bytes keeping them would cost."""
         offsets, parts = self.pieces.offsets, []
         for i in self.pieces.between(start, stop):
@@ -107,7 +127,7 @@ class Cutter:
             unread[0] -= wanted
             if unread[0] <= 0:
                 del self._recent[i]
-            elif len(self._recent) > self._room:
+            elif len(self._recent) > self._capacity:
                 del self._recent[next(iter(self._recent))]
         if first:
             try:

@@ -10,6 +10,9 @@ import numpy as np
 from shoalkit.runtime.data.blocks import Pieces, working_type
 from shoalkit.waiting import wait_for
 
+MAX_GRAPH_SHARE = 0.1  # a graph above this share of its array's size holds the data itself
+MAX_TASK_REPEATS = 2  # a stored chunk that straddles a boundary is read for both sides
+
 
 def pieces_of(array: Any, client: Any, budget: int) -> Pieces:
     """Pieces of an array whose first axis is its rows.
@@ -22,20 +25,19 @@ def pieces_of(array: Any, client: Any, budget: int) -> Pieces:
         return Pieces([0, len(array)], {0: lambda: array}, dtype, held=True)
 
     import dask
-    from dask.core import flatten, istask
     from dask.sizeof import sizeof
     from distributed import futures_of
 
     array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
-    graph, keys = dict(array.__dask_graph__()), list(flatten(array.__dask_keys__()))
+    graph = dict(array.__dask_graph__())
+    keys = [(array.name, *index) for index in np.ndindex(array.numblocks)]
     offsets = [0, *np.cumsum(array.chunks[0]).tolist()]
     # Every worker gets the whole graph, so it must not carry the data.
-    needs_dask = client and (futures_of(array) or sizeof(graph) > array.nbytes / 10)
-    if not needs_dask and (recipes := _recipes(graph, keys)):
-        fetch = [partial(dask.get, *pair) for pair in zip(recipes, keys, strict=True)]
-        return Pieces(
-            offsets, dict(enumerate(fetch)), dtype, held=not any(map(istask, graph.values()))
-        )
+    needs_dask = client and (futures_of(array) or sizeof(graph) > array.nbytes * MAX_GRAPH_SHARE)
+    if not needs_dask and (subgraphs := _subgraphs(graph, keys)):
+        fetch = [partial(dask.get, *pair) for pair in zip(subgraphs, keys, strict=True)]
+        held = not any(map(dask.istask, graph.values()))
+        return Pieces(offsets, dict(enumerate(fetch)), dtype, held)
     if client:
         from shoalkit.runtime.dask.worker import kept_by_dask
 
@@ -44,8 +46,8 @@ def pieces_of(array: Any, client: Any, budget: int) -> Pieces:
     if array.size * dtype.itemsize <= budget:
         target = np.empty(array.shape, dtype)
     else:
-        with tempfile.TemporaryFile() as spool:
-            target = np.memmap(spool, dtype, "w+", shape=array.shape)
+        with tempfile.TemporaryFile() as file:
+            target = np.memmap(file, dtype, "w+", shape=array.shape)
     array.store(target, lock=False, scheduler="threads")
     return pieces_of(target, None, budget)
 
@@ -63,16 +65,16 @@ def with_known_lengths(array: Any, client: Any, budget: int) -> Any:
     return array.copy().compute_chunk_sizes()
 
 
-def _recipes(graph: dict[Any, Any], keys: list[Any]) -> list[dict[Any, Any]] | None:
+def _subgraphs(graph: dict[Any, Any], keys: list[Any]) -> list[dict[Any, Any]] | None:
     """Each key's own part of the graph, or None if that would repeat work many times."""
-    from dask.core import istask
+    from dask import istask
     from dask.optimization import cull
 
-    recipes, uses = [], Counter[Any]()
+    subgraphs, uses = [], Counter[Any]()
     for key in keys:
-        recipes.append(cull(graph, [key])[0])
-        tasks = [name for name, node in recipes[-1].items() if istask(node)]
+        subgraphs.append(cull(graph, [key])[0])
+        tasks = [name for name, node in subgraphs[-1].items() if istask(node)]
         uses.update(tasks)
-        if any(uses[name] > 2 for name in tasks):
+        if any(uses[name] > MAX_TASK_REPEATS for name in tasks):
             return None
-    return recipes
+    return subgraphs

@@ -3,32 +3,17 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, Cutter, Pieces
-from shoalkit.runtime.threads.pool import Crew, take
-
-Work = Callable[[Block], Any]
-Merge = Callable[[Any, Any], Any]
+from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, BlockSource, Merge, RowReader, Work
+from shoalkit.runtime.threads.pool import ThreadPool
 
 
-@dataclass
-class BlockSource:
-    """All that it takes to build any block, anywhere."""
-
-    edges: np.ndarray
-    rows: Pieces
-    weights: Pieces | None
-
-
-class Visit(NamedTuple):
+class Timing(NamedTuple):
     seconds: float
     fresh: bool  # the block was new here, so it was loaded and had no memo
 
@@ -38,9 +23,9 @@ class BlockCache:
 
     def __init__(self, source: BlockSource, threads: int, budget: int) -> None:
         self._edges, self._free = source.edges.tolist(), budget
-        self._rows = Cutter(source.rows, threads)
-        self._weights = Cutter(source.weights, threads) if source.weights else None
-        self._crew = Crew(threads)
+        self._rows = RowReader(source.rows, threads)
+        self._weights = RowReader(source.weights, threads) if source.weights else None
+        self._pool = ThreadPool(threads)
         self._blocks: dict[int, Block] = {}
         self._memos: dict[int, dict[str, Any]] = {}
         self._block_bytes: dict[int, int] = {}
@@ -49,29 +34,28 @@ class BlockCache:
         # The pass under way: blocks not yet begun, when the others began, and those that are done.
         self.queue: deque[int] = deque()
         self.active: dict[int, float] = {}
-        self.visits: list[Visit] = []
+        self.timings: list[Timing] = []
 
     def run(self, work: Work, merge: Merge, indices: Sequence[int]) -> tuple[Any, float]:
         """The merged work on these blocks (None if there are none), and the seconds it took."""
         started = time.perf_counter()
-        self.active, self.visits = {}, []
+        self.active, self.timings = {}, []
         # Threads start far apart, so that they seldom wait for the same piece.
-        step = max(1, -(-len(indices) // self._crew.size))
+        step = max(1, -(-len(indices) // self._pool.size))
         runs = [indices[at : at + step] for at in range(0, len(indices), step)]
         self.queue = queue = deque(i for turn in zip_longest(*runs) for i in turn if i is not None)
 
-        def drain() -> list[Any]:
-            merged: list[Any] = []
-            while (index := take(queue)) is not None:
-                value = self._visit(index, work)
-                merged = [merge(merged[0], value) if merged else value]
+        def fold(taken: Iterator[int]) -> list[Any]:
+            merged: list[Any] = []  # one value, or none
+            for index in taken:
+                merged = [reduce(merge, merged, self._visit(index, work))]
             return merged
 
         try:
-            parts = self._crew.together(drain, queue.clear, len(indices))
+            parts = self._pool.drain(queue, fold, len(indices))
         finally:
-            for cutter in filter(None, (self._rows, self._weights)):
-                cutter.clear()
+            for reader in filter(None, (self._rows, self._weights)):
+                reader.clear()
         values = [value for part in parts for value in part]
         return reduce(merge, values) if values else None, time.perf_counter() - started
 
@@ -99,26 +83,24 @@ class BlockCache:
     def close(self) -> None:
         self.queue.clear()
         self.keep_only([])
-        self._crew.close()
+        self._pool.close()
 
     def _visit(self, index: int, work: Work) -> Any:
         self.active[index] = time.perf_counter()
         block, size, fresh = self._blocks.get(index), 0, not self.knows(index)
         if block is None:
             start, stop = self._edges[index : index + 2]
-            rows, size = self._rows.cut(start, stop)
-            weights, more = self._weights.cut(start, stop) if self._weights else (NO_WEIGHTS, 0)
-            block, size = (
-                Block(index, start, rows, weights, self._memos.get(index, {})),
-                size + more,
-            )
+            rows, size = self._rows.read(start, stop)
+            weights, more = self._weights.read(start, stop) if self._weights else (NO_WEIGHTS, 0)
+            block = Block(index, start, rows, weights, self._memos.get(index, {}))
+            size += more
         value = work(block)
         self._keep(block, size)
-        self.visits.append(Visit(time.perf_counter() - self.active.pop(index), fresh))
+        self.timings.append(Timing(time.perf_counter() - self.active.pop(index), fresh))
         return value
 
     def _keep(self, block: Block, size: int) -> None:
-        """Memos come first: they are small, and save more time for each byte."""
+        """Cache what fits. Rows are evicted before memos, which save more time for each byte."""
         index, memo_size = block.index, sum([part.nbytes for part in block.memo.values()])
         with self._lock:
             self._free += self._memo_bytes.get(index, 0) - memo_size

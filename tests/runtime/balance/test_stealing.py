@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from shoalkit.runtime.balance.ledger import Ledger, Lookout
+from shoalkit.runtime.balance.balancer import LoadBalancer, WorkStealer
 from shoalkit.runtime.balance.stealing import (
-    CALL,
-    HISTORY,
-    Busy,
+    CALL_SECONDS,
+    HISTORY_PASSES,
+    Backlog,
     passes_left,
     rebalance,
     split,
@@ -14,11 +14,11 @@ from shoalkit.runtime.balance.stealing import (
 
 
 def steady(*paces):
-    return np.repeat(np.array(paces, float)[:, None], HISTORY, axis=1)
+    return np.repeat(np.array(paces, float)[:, None], HISTORY_PASSES, axis=1)
 
 
 def busy(queued, pace):
-    return Busy((queued + 0.5) * pace, queued, pace, resident=True)
+    return Backlog((queued + 0.5) * pace, queued, pace, resident=True)
 
 
 def test_blocks_are_split_by_speed():
@@ -70,23 +70,24 @@ def test_passes_left():
 
 
 def test_blocks_do_not_chase_speeds_that_wander():
-    ledger, moved = Ledger(0.004, cost=0.07), 0
+    balancer, moved = LoadBalancer(0.004, cost=0.07), 0
     for worker in "ab":
-        ledger.join(worker, 1)
-    ledger.place(range(84))
+        balancer.join(worker, 1)
+    balancer.unplaced += range(84)
+    balancer.place()
     for number in range(300):
-        moved += sum(len(blocks) for *_, blocks in ledger.rebalance(300 - number))
-        ledger.measure({"a": 0.0015 * (1.25 if number // 20 % 2 else 0.8), "b": 0.0015}, {})
+        moved += sum(len(blocks) for *_, blocks in balancer.rebalance(300 - number))
+        balancer.measure({"a": 0.0015 * (1.25 if number // 20 % 2 else 0.8), "b": 0.0015}, {})
     assert moved <= 20
 
 
 def test_questions_take_at_most_a_quarter_of_the_drivers_time():
-    lookout, workers, rounds = Lookout(Ledger(0.004, None)), 1000, 0
+    stealer, workers, rounds = WorkStealer(LoadBalancer(0.004, None)), 1000, 0
     for now in np.arange(10, 20, 0.01):
-        if lookout.should_ask(now, workers):
+        if stealer.should_poll(now, workers):
             rounds += 1
-            lookout.rest()  # the idle worker got blocks, and at once another is idle
-    assert 0 < rounds * workers * CALL <= 10 / 4
+            stealer.pause()  # the idle worker got blocks, and at once another is idle
+    assert 0 < rounds * workers * CALL_SECONDS <= 10 / 4
 
 
 def test_a_simulated_cluster_comes_close_to_the_ideal():

@@ -103,7 +103,7 @@ def test_workers_are_killed_in_a_pass(pair, victims, persisted):
 
 
 def test_a_block_that_kills_every_worker_ends_the_fit(pair, monkeypatch):
-    monkeypatch.setattr(one_pass, "MOST_LOSSES", 2)
+    monkeypatch.setattr(one_pass, "MAX_LOSSES", 2)
     with start_runtime(counting()) as runtime, pytest.raises(ClusterError, match="2 workers were"):
         visit(runtime, lambda block, _: block.index or os.kill(os.getpid(), signal.SIGKILL))
 
@@ -153,7 +153,7 @@ def test_long_passes_appear_in_the_task_stream(client, pair):
     with get_task_stream(client) as stream, start_runtime(counting()) as runtime:
         visit(runtime, lambda *_: time.sleep(0.08))
         visit(runtime, lambda *_: time.sleep(0.04), "second")
-        wait(runtime.shadows)
+        wait(runtime.pool.dashboard_tasks)
     shown = [task for task in stream.data if task["key"].startswith("second-")]
     assert sorted(task["worker"] for task in shown) == pair
 

@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 
 from shoalkit import InputError, KMeans, open_cluster
-from shoalkit.runtime.data import rechunk as slabs
+from shoalkit.runtime.data import rechunk
 
 X = np.random.default_rng(0).normal(size=(600, 4)).round(3)
 FRAME = pd.DataFrame(X, columns=list("abcd"))
@@ -73,9 +73,9 @@ def test_containers_agree_with_the_array(name):
         lambda gaps: dd.from_pandas(FRAME.convert_dtypes().mask(gaps), npartitions=2),
     ],
 )
-@pytest.mark.parametrize("slab", [2**26, 100])
-def test_masked_values_give_minus_one(wrap, slab, monkeypatch):
-    monkeypatch.setattr(slabs, "SLAB_BYTES", slab)
+@pytest.mark.parametrize("chunk_bytes", [2**26, 100])
+def test_masked_values_give_minus_one(wrap, chunk_bytes, monkeypatch):
+    monkeypatch.setattr(rechunk, "MAX_CHUNK_BYTES", chunk_bytes)
     with pytest.warns(UserWarning, match="1 of 600 rows"):
         labels = model().fit(wrap(np.arange(X.size).reshape(X.shape) == 29)).labels_
     assert np.flatnonzero(np.asarray(labels) < 0).tolist() == [7]
@@ -97,14 +97,14 @@ def check_cube(cube, **settings):
 @pytest.mark.parametrize(
     "chunks", [None, {"lat": 7, "lon": 10}, {"time": 1}, {"time": 5, "lon": 9}]
 )
-@pytest.mark.parametrize(("slab", "memory"), [(2**26, None), (4000, None), (4000, "20kB")])
-def test_labels_come_back_on_the_grid(chunks, slab, memory, monkeypatch):
-    monkeypatch.setattr(slabs, "SLAB_BYTES", slab)
+@pytest.mark.parametrize(("chunk_bytes", "memory"), [(2**26, None), (4000, None), (4000, "20kB")])
+def test_labels_come_back_on_the_grid(chunks, chunk_bytes, memory, monkeypatch):
+    monkeypatch.setattr(rechunk, "MAX_CHUNK_BYTES", chunk_bytes)
     check_cube(CUBE.chunk(chunks) if chunks else CUBE, memory_limit=memory)
 
 
 def test_a_cube_with_a_chunk_for_each_time_on_a_cluster(monkeypatch):
-    monkeypatch.setattr(slabs, "SLAB_BYTES", 2**18)
+    monkeypatch.setattr(rechunk, "MAX_CHUNK_BYTES", 2**18)
     cube = xr.DataArray(da.random.default_rng(0).random((6, 200, 300), chunks=(1, -1, -1)))
     expected = model(feature_dim="dim_0").fit(cube.compute()).labels_
     with open_cluster("local", threads=2):
@@ -112,7 +112,7 @@ def test_a_cube_with_a_chunk_for_each_time_on_a_cluster(monkeypatch):
 
 
 def test_a_cube_larger_than_the_memory_limit_is_never_held_whole(monkeypatch):
-    monkeypatch.setattr(slabs, "SLAB_BYTES", 2**20)
+    monkeypatch.setattr(rechunk, "MAX_CHUNK_BYTES", 2**20)
     cube = xr.DataArray(da.random.default_rng(0).random((60, 400, 400), chunks=(1, -1, -1)))
     fitted = model(feature_dim="dim_0", n_jobs=2).fit(cube[:, :3, :9])
     tracemalloc.start()

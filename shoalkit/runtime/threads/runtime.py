@@ -1,0 +1,19 @@
+"""Passes in this process, with no server and no socket."""
+
+from shoalkit.runtime.base import Runtime
+from shoalkit.runtime.data.blocks import BlockSource, Merge, T, Work
+from shoalkit.runtime.threads.cache import BlockCache
+
+
+class ThreadRuntime(Runtime):
+    def __init__(self, source: BlockSource, n_columns: int, threads: int, budget: int) -> None:
+        super().__init__(source, n_columns)
+        self._cache = BlockCache(source, threads, budget)
+
+    def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:
+        value, seconds = self._cache.run(work, merge, range(self.n_blocks))
+        self.busy["threads"] = self.busy.get("threads", 0.0) + seconds
+        return value
+
+    def close(self) -> None:
+        self._cache.close()

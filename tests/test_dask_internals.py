@@ -1,0 +1,38 @@
+"""What shoalkit assumes of Dask's undocumented parts."""
+
+import asyncio
+
+import numpy as np
+import pytest
+from distributed import Client
+
+from shoalkit import dask_internals
+
+
+@pytest.fixture(scope="module")
+def client():
+    with Client(
+        host="127.0.0.1",
+        protocol="tcp",
+        worker_dashboard_address="127.0.0.1:0",
+        processes=False,
+        n_workers=2,
+        memory_limit="1TB",
+        dashboard_address="127.0.0.1:0",
+    ) as client:
+        yield client
+
+
+def test_a_coroutine_runs_on_the_clients_loop_and_can_be_cancelled(client):
+    gather = client.gather([client.submit(abs, -3)], asynchronous=True)
+    assert dask_internals.on_client_loop(client, gather).result(10) == [3]
+    assert dask_internals.on_client_loop(client, asyncio.sleep(60)).cancel()
+
+
+def test_spilling_is_seen(client):
+    worker = client.cluster.workers[0]
+    future = client.submit(np.ones, 1000, workers=[worker.address])
+    future.result()
+    assert not dask_internals.is_spilling(worker)
+    worker.data.evict()
+    assert dask_internals.is_spilling(worker)
