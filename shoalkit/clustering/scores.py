@@ -63,9 +63,31 @@ def silhouette(rows: np.ndarray, labels: np.ndarray) -> float | None:
 
 
 def agreement(labels: Any, truth: Any) -> dict[str, float]:
-    """Accuracy under the best one-to-one matching, F-measure, ARI and NMI against known classes.
+    """Score clusters against known classes.
 
-    Either array may be lazy. Rows labelled -1 and rows without a class are left out.
+    Parameters
+    ----------
+    labels : array-like of int, shape (n_samples,)
+        Each row's cluster. Rows labelled -1 are left out. May be lazy.
+    truth : array-like of shape (n_samples,)
+        Each row's class, of any type. Rows without one are left out. May be lazy.
+
+    Returns
+    -------
+    scores : dict
+        "accuracy" under the best one-to-one matching, "f_measure" (each class's best F1, weighted
+        by class size), the adjusted Rand index "ari" [1]_, and the normalised mutual information
+        "nmi".
+
+    References
+    ----------
+    .. [1] Hubert and Arabie, "Comparing partitions", Journal of Classification 2, 1985.
+
+    Examples
+    --------
+    >>> from shoalkit import agreement
+    >>> agreement([0, 0, 1, 1], ["b", "b", "a", "b"])["accuracy"]
+    0.75
     """
     table = _contingency(labels, truth).astype(np.float64)
     clusters, classes, n = table.sum(axis=1), table.sum(axis=0), table.sum()

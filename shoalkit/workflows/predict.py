@@ -12,7 +12,6 @@ from shoalkit.io.files import Paths, as_names
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
 from shoalkit.io.output.export import export, is_table
-from shoalkit.io.tables.frames import FrameEncoder
 from shoalkit.profiles.predict import predict_profile
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
@@ -25,17 +24,7 @@ def load(result_path: str | os.PathLike[str]) -> Any:
 
     After `--encode`, its `predict` also takes frames of the original columns.
     """
-    return _estimator(open_result(result_path))
-
-
-def _estimator(result: xr.Dataset) -> Any:
-    estimator = from_dataset(result)
-    estimator.labels_ = result["labels"]
-    if "grid" in result.attrs:
-        estimator.set_params(feature_dim=result.attrs["grid"]["feature_dim"])
-    if "encoding" in result.attrs:
-        estimator.prepare_ = FrameEncoder(result.attrs["encoding"])
-    return estimator
+    return from_dataset(open_result(result_path))
 
 
 @reported
@@ -54,7 +43,7 @@ def predict(
         features = data["features"].drop_vars("feature", errors="ignore")
         path = space.run / "labels.zarr" if as_table else space.draft
         with steps.computing(where) as limits:
-            labels = _estimator(result).set_params(**limits).predict(features)
+            labels = from_dataset(result).set_params(**limits).predict(features)
             written = steps.write(path, steps.with_labels(xr.Dataset(), labels, data))
 
         k = result.sizes["cluster"]

@@ -6,7 +6,7 @@ from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels import measures, nearest
 from shoalkit.kernels.sums import cluster_sums
 from shoalkit.kernels.tiles import padded
-from shoalkit.runtime.data.blocks import NO_WEIGHTS
+from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block
 
 # The columns of a tally.
 SIZE, MASS, SQUARES, LENGTHS = range(4)
@@ -46,6 +46,24 @@ class Assignment:
         totals = np.zeros((len(self.centers), 4))
         measures.tally(rows, weights, self.frame.array, self.centers, self.labels, totals, each)
         return totals
+
+
+def block_assignment(
+    frame: Frame, centers: np.ndarray, block: Block, keep_sums: bool
+) -> Assignment:
+    """A block's rows matched to padded centres, reusing the bounds from its last pass."""
+    # Out of the memo during the update, so that a failure cannot leave it half updated.
+    state = block.memo.pop("assignment", None)
+    if not (
+        state
+        and state.centers.shape == centers.shape
+        and (state.frame is frame or np.array_equal(state.frame.array, frame.array))
+    ):
+        state = Assignment(len(block.rows), frame, centers, keep_sums)
+    state.update(block.rows, block.weights, centers)
+    if keep_sums:
+        block.memo["assignment"] = state
+    return state
 
 
 def assign(rows: np.ndarray, frame: Frame, centers: np.ndarray) -> Assignment:

@@ -9,27 +9,36 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from shoalkit.clustering import scores
 from shoalkit.clustering.base import settings
 from shoalkit.clustering.base.assignment import MASS, SIZE, SQUARES, all_distances, nearest_labels
-from shoalkit.clustering.base.checkpoint import Checkpoint
+from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.base.estimator import Clusterer
-from shoalkit.clustering.base.first_pass import survey
-from shoalkit.clustering.base.fit import Job
+from shoalkit.clustering.base.first_pass import first_pass
+from shoalkit.clustering.base.fit import Fit
+from shoalkit.clustering.base.measure import measure, sum_of_squares
 from shoalkit.clustering.base.projection import project_sample
-from shoalkit.clustering.kmeans.passes import measure, sum_of_squares
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.clustering.prepare.weights import check_weights, find_weights
-from shoalkit.errors import InputError
-from shoalkit.progress import show_progress, stage
+from shoalkit.progress import stage
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.data.containers import Data, as_data
+from shoalkit.runtime.data.containers import Data
 
 
 class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
-    """Opens the data, leaves `_find_centers` to the method, and measures the result."""
+    """Scales the columns, leaves `_find_centers` to the method, and measures the result."""
+
+    _stored_arrays = Clusterer._stored_arrays | {
+        "scale_": ("scale", ("feature",)),
+        "feature_mean_": ("feature_mean", ("feature",)),
+        "feature_std_": ("feature_std", ("feature",)),
+        "feature_weights_": ("feature_weights", ("feature",)),
+        "shifts_": ("shifts", ("iteration",)),
+        "search_history_": ("search_history", ("generation",)),
+        "seed_centers_": ("seed_centers", ("cluster", "feature")),
+    }
+    _stored_values = (*Clusterer._stored_values, "inertia_", "n_iter_")
 
     # The settings that every subclass takes.
     init: Any
@@ -39,10 +48,9 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     standardize: bool
     feature_weights: Any
 
-    # Set by `_find_centers`; the last two only when it chooses k.
-    n_iter_: int
-    k_scores_: list[dict[str, Any]]
-    k_at_edge_: bool
+    n_iter_: int  # set by `_find_centers`
+    _scores: Any
+    _plane: Any
 
     # The names that `init` takes, and the class of its settings object.
     _inits: ClassVar[tuple[str, ...]]
@@ -51,101 +59,68 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     _always_weighs: ClassVar[bool] = False
 
     @abstractmethod
-    def _find_centers(self, job: Job, start: np.ndarray | None) -> np.ndarray:
+    def _find_centers(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
         """Centres in the input's units, from `start` if `init` was an array."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X. `y` is ignored."""
-        self._check_settings()
-        data = as_data(X, self.feature_dim)
-        start = None
-        if not isinstance(self.init, str | self._search_settings):
-            start = settings.check_centers(self.init, self.n_clusters, data.n_features)
-        rule = check_weights(self.feature_weights, data.layout, data.n_features)
-        checkpoint = Checkpoint(self.checkpoint)
-        seed = self._choose_seed(checkpoint)
-        about = {"estimator": type(self).__name__, **self._settings(), "random_state": seed}
-        checkpoint.claim(about)
+        """Cluster the rows of X.
 
-        with show_progress(self.verbose), self._open(data, sample_weight) as runtime:
-            with stage("Reading"):
-                found = survey(runtime, data.layout, self.missing, seed)
-            checkpoint.claim(about, found.fingerprint)
-            least = self._k_bounds()[0] if start is None else len(start)
-            if least > found.n_usable:
-                raise InputError(
-                    f"cannot make {least:,} clusters from n_samples={found.n_usable:,} usable rows"
-                )
-            self._forget()
-            spread = np.sqrt(found.variance)
-            scale = (
-                1 / np.where(spread > 0, spread, 1) if self.standardize else np.ones_like(spread)
-            )
-            frame = Frame.around(found.sample, scale)
-            job = Job(runtime, found, frame, seed, checkpoint, self.n_jobs, self.tol, self.max_iter)
-            if self.feature_weights is not None or self._always_weighs:
-                self.feature_weights_ = find_weights(rule, job)
-                job.frame = Frame.around(found.sample, scale * np.sqrt(self.feature_weights_))
-            centers = self._find_centers(job, start).astype(runtime.dtype)
-            checkpoint.flush()
-            self._record(job, data, centers)
-        return self
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            A NumPy, pandas, Dask, zarr or xarray container. xarray may have several sample
+            dimensions.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's weight, finite and not negative.
 
-    def _record(self, job: Job, data: Data, centers: np.ndarray) -> None:
-        """Measure the centres on all rows, and set the fitted attributes."""
-        frame, found = job.frame, job.survey
-        with stage("Measuring"):
-            measured = measure(job.runtime, frame, centers, labels=not data.lazy)
-        totals = measured.totals
-        self.cluster_centers_, self.n_clusters_ = centers, len(centers)
-        self.scale_ = frame.scale / frame.unit
-        self.n_features_in_ = data.n_features
-        if data.layout.names:
-            self.feature_names_in_ = np.array(data.layout.names, object)
-        self.sizes_ = totals[:, SIZE].astype(np.int64)
-        self.inertia_ = float(totals[:, SQUARES].sum())
-        self.n_samples_, self.n_skipped_ = found.n_rows, found.n_skipped
-        self.seed_, self.fingerprint_ = job.seed, found.fingerprint
-        self.worker_seconds_, self.moves_ = job.runtime.busy, job.runtime.moves
-        self._scores: Any = partial(
-            scores.internal, totals, frame, centers, found.mean, found.sample
-        )
-        self._projection = partial(project_sample, frame, centers, found.sample)
-        self.feature_mean_, self.feature_std_ = found.mean, np.sqrt(found.variance)
-        if measured.labels is None:
-            self.labels_ = self._labels(data)
-        else:
-            self.labels_ = data.in_kind(measured.labels.reshape(data.array.shape[:-1]))
-        if (real := np.count_nonzero(totals[:, MASS])) < len(centers):
-            message = f"only {real} of the {len(centers)} clusters are real, and the rest are empty"
-            if self.inertia_ * frame.unit**2 <= 1e-9 * job.variance * found.weight:
-                message += ": the data probably has no more distinct rows"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        Returns
+        -------
+        self
+        """
+        return self._learn(X, sample_weight)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and give `labels_`."""
+        """Call `fit` with the same arguments, and give `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
-    def predict(self, X: Any) -> Any:
-        """Each row's cluster, or -1 for a row with a missing value. Lazy for lazy input."""
-        return self._labels(self._like_fitted(X))
-
     def transform(self, X: Any) -> Any:
-        """Each row's distance to every centre. Lazy for lazy input."""
-        data = self._like_fitted(X)
-        return self._per_row(data, all_distances, None, self.n_clusters_)
+        """Measure each row's distance to every centre.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        distances : array of shape (n_samples, n_clusters)
+            In the scaled units. Lazy if X is.
+        """
+        return self._per_row(self._like_fitted(X), all_distances, None, self.n_clusters_)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the sum of squared distances from the rows of X to their nearest centres."""
+        """Evaluate the method's objective for these centres on X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        score : float
+            Minus the objective, so that higher is better.
+        """
         data = self._like_fitted(X)
         with self._open(data, sample_weight) as runtime:
-            survey(runtime, data.layout, self.missing, self.seed_)
+            first_pass(runtime, self._scanner(data, self.seed_))
             return -self._cost(runtime, self._frame(), self.cluster_centers_)
 
     @property
     def scores_(self) -> dict[str, float | None]:
         """Calinski-Harabasz, Davies-Bouldin and the sampled silhouette; None where undefined."""
-        if callable(self._scores):  # worked out on first use: the silhouette can outlast a fit
+        if callable(self._scores):
             self._scores = self._scores()
         return self._scores
 
@@ -158,6 +133,56 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             )
         return summary
 
+    def _fit(self, fit: Fit, data: Data) -> np.ndarray | None:
+        stats, spread = fit.stats, np.sqrt(fit.stats.variance)
+        scale = 1 / np.where(spread > 0, spread, 1) if self.standardize else np.ones_like(spread)
+
+        def scaled(scale: np.ndarray) -> CenterFit:
+            frame = Frame.around(stats.sample, scale)
+            variance = float(np.mean(stats.variance * frame.scale**2))
+            return CenterFit(
+                **vars(fit), frame=frame, variance=variance, tol=self.tol, max_iter=self.max_iter
+            )
+
+        if self.feature_weights is not None or self._always_weighs:
+            rule = check_weights(self.feature_weights, data.layout, data.n_features)
+            self.feature_weights_ = find_weights(rule, scaled(scale))
+            scale = scale * np.sqrt(self.feature_weights_)
+        fit = scaled(scale)
+        centers = self._find_centers(fit, self._given_centers(data)).astype(fit.runtime.dtype)
+        fit.checkpoint.flush()
+        return self._measure(fit, data, centers)
+
+    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray) -> np.ndarray | None:
+        """Set the attributes that describe the centres on all rows, and give the labels."""
+        frame, stats = fit.frame, fit.stats
+        with stage("Measuring"):
+            measured = measure(fit.runtime, frame, centers, labels=not data.lazy)
+        totals = measured.totals
+        self.cluster_centers_, self.scale_ = centers, frame.scale / frame.unit
+        self.sizes_ = totals[:, SIZE].astype(np.int64)
+        self.inertia_ = float(totals[:, SQUARES].sum())
+        self.feature_mean_, self.feature_std_ = stats.mean, np.sqrt(stats.variance)
+        # These two are worked out on first use, as each can take longer than a small fit.
+        self._scores = partial(scores.internal, totals, frame, centers, stats.mean, stats.sample)
+        self._plane = partial(project_sample, frame, centers, stats.sample)
+        if (real := np.count_nonzero(totals[:, MASS])) < len(centers):
+            message = f"only {real} of the {len(centers)} clusters are real, and the rest are empty"
+            if self.inertia_ * frame.unit**2 <= 1e-9 * fit.variance * stats.weight:
+                message += ": the data probably has no more distinct rows"
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        return measured.labels
+
+    def _projection(self) -> dict[str, Any]:
+        return self._plane() if callable(self._plane) else self._plane
+
+    def _restore(self, result: Any) -> None:
+        if isinstance(self.init, dict):
+            self.init = self._search_settings(**self.init)
+        self._scores = result.attrs["scores"]
+        names = [name for name in map(str, result) if name.startswith("projection")]
+        self._plane = {name: result[name].variable.compute() for name in names}
+
     def _cost(self, runtime: Runtime, frame: Frame, centers: np.ndarray) -> float:
         return sum_of_squares(runtime, frame, centers)
 
@@ -169,18 +194,19 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         settings.check_number("max_iter", self.max_iter, 1, whole=True)
         settings.check_number("tol", self.tol, 0)
 
-    def _like_fitted(self, X: Any) -> Data:
-        """New data, with its columns checked against those of the fit."""
-        check_is_fitted(self)
-        # A model that was fitted to an encoded table is given the encoding when it is loaded.
-        X = self.prepare_(X) if hasattr(self, "prepare_") else X
-        data = as_data(X, self.feature_dim, list(getattr(self, "feature_names_in_", ())))
-        if data.n_features != self.n_features_in_:
-            raise InputError(
-                f"X has {data.n_features} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input"
-            )
-        return data
+    def _check_data(self, data: Data) -> None:
+        self._given_centers(data)
+        check_weights(self.feature_weights, data.layout, data.n_features)
+
+    def _given_centers(self, data: Data) -> np.ndarray | None:
+        if isinstance(self.init, str | self._search_settings):
+            return None
+        return settings.check_centers(self.init, self.n_clusters, data.n_features)
+
+    def _k_bounds(self) -> tuple[int, int | None]:
+        if isinstance(self.init, str | self._search_settings):
+            return super()._k_bounds()
+        return len(self.init), len(self.init)
 
     def _frame(self) -> Frame:
         return Frame.around(self.cluster_centers_, self.scale_)
@@ -204,6 +230,5 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing == "skip"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

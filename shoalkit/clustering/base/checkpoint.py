@@ -6,6 +6,7 @@ import time
 import warnings
 import zipfile
 from collections import defaultdict
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,12 @@ import numpy as np
 from shoalkit import __version__
 from shoalkit.errors import InputError, StaleCheckpoint
 
-MIN_SECONDS = 0.5  # between writes
-MAX_SHARE = 0.02  # of the time, spent writing
+MIN_SECONDS = 0.5  # between writes, so that quick passes do not wait for the disk
+MAX_WRITING_SHARE = 0.02  # of a fit's time: too little to notice
 
 
 class Checkpoint:
-    """Arrays by stage and name. Without a path, it keeps nothing."""
+    """Arrays and JSON values, by stage and name. Without a path, it keeps nothing."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self._path = None if path is None else Path(path)
@@ -50,12 +51,12 @@ class Checkpoint:
             self.about = {**about, "data": fingerprint}
 
     def get(self, stage: str) -> dict[str, Any]:
-        return self._stages.get(stage, {})
+        return dict(self._stages.get(stage, {}))
 
-    def put(self, stage: str, **arrays: Any) -> None:
+    def put(self, stage: str, **state: Any) -> None:
         """Replace a stage's state. It reaches the disk now or with a later call."""
         if self._path:
-            self._stages[stage] = {name: np.array(values) for name, values in arrays.items()}
+            self._stages[stage] = deepcopy(state)
             if time.monotonic() >= self._due:
                 self.flush()
 
@@ -64,10 +65,10 @@ class Checkpoint:
         if not (self._path and self.about and self._stages):
             return
         started = time.monotonic()
-        arrays = {
-            f"{stage}/{name}": values
+        arrays: dict[str, Any] = {
+            f"{stage}/{name}": value if isinstance(value, np.ndarray) else json.dumps(value)
             for stage, state in self._stages.items()
-            for name, values in state.items()
+            for name, value in state.items()
         }
         draft = self._path.with_name(self._path.name + ".draft")
         try:
@@ -82,14 +83,15 @@ class Checkpoint:
                 raise InputError(message) from None
             # A disk that fills up midway is no reason to end the run that it was to protect.
             warnings.warn(f"{message}; the previous one stays", stacklevel=2)
-        self._due = started + max(MIN_SECONDS, (time.monotonic() - started) / MAX_SHARE)
+        self._due = started + max(MIN_SECONDS, (time.monotonic() - started) / MAX_WRITING_SHARE)
 
     def _read(self, path: Path) -> None:
         try:
             with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
                 self.about = json.loads(file["about"].item())
                 for key in set(file.files) - {"about"}:
-                    stage, name = key.split("/")
-                    self._stages[stage][name] = file[key]
+                    (stage, name), value = key.split("/"), file[key]
+                    is_json = value.dtype.kind == "U"
+                    self._stages[stage][name] = json.loads(value.item()) if is_json else value
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is not a readable checkpoint: {error}") from None

@@ -1,8 +1,9 @@
-"""The first pass: counts, means, spreads, missing values, a fingerprint and a uniform sample."""
+"""The first pass: counts, missing values, a fingerprint, a uniform sample and column moments."""
 
 import hashlib
+import zlib
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,114 +15,157 @@ from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block, frozen
 from shoalkit.runtime.data.containers import Layout, warn_skipped
 
-SAMPLE_ROWS = 4096
+SAMPLE_ROWS = 4096  # enough for a scatter plot and a silhouette, whose cost is quadratic
+MAX_NAMED_ROWS = 5  # in a warning
 
 
 @dataclass
-class Survey:
-    """Statistics of the usable rows: those that are complete and weigh more than 0."""
+class BlockScan:
+    """What the first pass finds in one block. Usable rows are not missing, and weigh above 0."""
 
+    skipped: np.ndarray  # the positions in the block of the rows that are left out as missing
+    n_masked: int  # how many of those are masked grid cells, which need no warning
+    n_usable: int
+    checksum: int
+    sample: np.ndarray
+    sample_weights: np.ndarray
+    weight: float = 0.0
+    moments: np.ndarray | None = None  # a usable row, and sums of offsets from it and of squares
+
+
+@dataclass
+class Scanner:
+    """Scans blocks for a method that needs complete rows."""
+
+    layout: Layout
+    missing: str
+    seed: int
+    sample_size: int = SAMPLE_ROWS
+
+    def scan(self, block: Block, share: float) -> BlockScan:
+        """`share` is the part of the block's rows that goes into the sample."""
+        rows, weights, n = block.rows, block.weights, len(block.rows)
+        if weights.size and not (valid := np.isfinite(weights) & (weights >= 0)).all():
+            at = int(valid.argmin())
+            raise InputError(
+                f"the weight of {self.layout.row(block.start + at)} is {weights[at]}; "
+                "weights must be finite and not negative"
+            )
+        # Finite sums prove a block clean, which spares nearly all blocks a test of each value.
+        usable, skipped, sums = None, np.empty(0, np.intp), _moments(rows, weights, 0)
+        if not np.isfinite(sums).all() or not weights.all():
+            complete = self.complete(block)
+            skipped = np.flatnonzero(~complete)
+            weights = frozen(complete * weights if weights.size else complete, np.float64)
+            usable = np.flatnonzero(weights)
+            sums = _moments(rows, weights, int(usable[0]) if len(usable) else None)
+
+        count = n if usable is None else len(usable)
+        size = min(count, int(np.ceil(n * share)))
+        picks = np.arange(size)
+        if size < count:  # stratified: one row from each of `size` equal stretches
+            spots = picks + stream(self.seed, "survey", block.index).random(size)
+            picks = (spots * (count / size)).astype(np.intp).clip(max=count - 1)
+        picks = picks if usable is None else usable[picks]
+        return BlockScan(
+            skipped,
+            self.layout.masked_cells(rows[skipped]),
+            count,
+            zlib.crc32(sums.tobytes() + skipped.tobytes()),
+            rows.take(picks, axis=0),
+            (weights[picks] if weights.size else np.ones(size)) * count / max(size, 1),
+            float(weights.sum()) if weights.size else n,
+            sums[:3],
+        )
+
+    def complete(self, block: Block) -> np.ndarray:
+        return self.layout.check(
+            block.rows, lambda i: self.layout.row(block.start + i), self.missing
+        )
+
+    def warn(self, count: int, total: int, rows: list[str]) -> None:
+        """Say that `count` rows are left out, of which `rows` names the first few."""
+        warn_skipped(count, total)
+
+
+@dataclass
+class Statistics:
+    layout: Layout
+    blocks: list[BlockScan]
     n_rows: int
     n_skipped: int
-    n_usable: int
-    weight: float
-    mean: np.ndarray
-    variance: np.ndarray
     fingerprint: str
-    sample: np.ndarray
-    sample_weights: np.ndarray
+
+    @cached_property
+    def n_usable(self) -> int:
+        return sum(block.n_usable for block in self.blocks)
+
+    @cached_property
+    def weight(self) -> float:
+        return float(np.sum([block.weight for block in self.blocks if block.weight > 0]))
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        return np.concatenate([block.sample for block in self.blocks])
+
+    @cached_property
+    def sample_weights(self) -> np.ndarray:
+        return np.concatenate([block.sample_weights for block in self.blocks])
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._mean_and_variance[0]
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self._mean_and_variance[1]
+
+    @cached_property
+    def _mean_and_variance(self) -> tuple[np.ndarray, np.ndarray]:
+        """Chan's pooling of the blocks' moments."""
+        filled = [block for block in self.blocks if block.weight > 0]
+        weights = np.array([block.weight for block in filled])[:, None]
+        origins, first, second = np.array([block.moments for block in filled]).transpose(1, 0, 2)
+        # Offsets from one row keep a constant column's variance at exactly 0.
+        means = origins - origins[0] + first / weights
+        mean = (means * weights).sum(axis=0) / self.weight
+        with np.errstate(over="ignore", invalid="ignore"):
+            within = second - first * (first / weights)
+            scatter = (within + weights * (means - mean) ** 2).sum(axis=0)
+        if not np.isfinite(scatter).all():
+            column = self.layout.column(int(np.isfinite(scatter).argmin()))
+            raise InputError(f"{column} holds values that are too large to square; rescale it")
+        return origins[0] + mean, np.maximum(scatter, 0) / self.weight
 
 
-@dataclass
-class _Part:
-    counts: np.ndarray  # incomplete rows, those of them that are expected, usable rows
-    weight: float
-    origin: np.ndarray
-    moments: np.ndarray
-    sample: np.ndarray
-    sample_weights: np.ndarray
-
-
-def survey(runtime: Runtime, layout: Layout, missing: str, seed: int) -> Survey:
+def first_pass(runtime: Runtime, scanner: Scanner) -> Statistics:
     n = runtime.n_rows
-    parts = runtime.collect(
-        "survey", partial(_survey_block, layout, missing, seed, SAMPLE_ROWS / n)
-    )
-    skipped, expected, usable = np.sum([part.counts for part in parts], axis=0).tolist()
-    if not usable:
-        reason = "has a missing value (NaN)" if skipped == n else "is incomplete or has weight zero"
+    work = partial(_scan, scanner, scanner.sample_size / n)
+    counts, blocks = zip(*runtime.collect("survey", work), strict=True)
+    checksums = tuple(block.checksum for block in blocks)
+    fingerprint = hashlib.sha256(f"{n} {runtime.dtype} {checksums}".encode()).hexdigest()[:32]
+    stats = Statistics(scanner.layout, list(blocks), n, sum(counts), fingerprint)
+    if not stats.n_usable:
+        missing = stats.n_skipped == n
+        reason = "has a missing value (NaN)" if missing else "is incomplete or has weight zero"
         raise InputError(f"there is nothing to cluster: every row {reason}")
-    warn_skipped(skipped - expected, n)
-
-    found = [part for part in parts if part.weight > 0]
-    weights = np.array([part.weight for part in found])[:, None]
-    origins = np.array([part.origin for part in found])
-    first, second, _ = np.array([part.moments for part in found]).transpose(1, 0, 2)
-    # Offsets from one row keep a constant column's variance at exactly 0.
-    means = origins - origins[0] + first / weights
-    mean = (means * weights).sum(axis=0) / weights.sum()
-    with np.errstate(over="ignore", invalid="ignore"):
-        scatter = (second - first * (first / weights) + weights * (means - mean) ** 2).sum(axis=0)
-    if not np.isfinite(scatter).all():
-        column = layout.column(int(np.isfinite(scatter).argmin()))
-        raise InputError(f"{column} holds values that are too large to square; rescale it")
-
-    digest = hashlib.sha256(f"{n} {runtime.dtype}".encode())
-    for part in parts:
-        digest.update(part.origin.tobytes() + part.moments.tobytes() + part.counts.tobytes())
-    return Survey(
-        n_rows=n,
-        n_skipped=skipped,
-        n_usable=usable,
-        weight=float(weights.sum()),
-        mean=origins[0] + mean,
-        variance=np.maximum(scatter, 0) / weights.sum(),
-        fingerprint=digest.hexdigest()[:32],
-        sample=np.concatenate([part.sample for part in parts]),
-        sample_weights=np.concatenate([part.sample_weights for part in parts]),
-    )
+    if count := stats.n_skipped - sum(block.n_masked for block in blocks):
+        first = np.concatenate([block.skipped for block in blocks])[:MAX_NAMED_ROWS]
+        scanner.warn(count, n, [scanner.layout.row(int(row)) for row in first])
+    return stats
 
 
-def _survey_block(layout: Layout, missing: str, seed: int, share: float, block: Block) -> _Part:
-    rows, weights, n = block.rows, block.weights, len(block.rows)
-    if weights.size and not (valid := np.isfinite(weights) & (weights >= 0)).all():
-        at = int(valid.argmin())
-        raise InputError(
-            f"the weight of {layout.row(block.start + at)} is {weights[at]}; "
-            "weights must be finite and not negative"
-        )
-    # Nearly all blocks are clean, which the sums themselves show.
-    usable, skipped, expected = None, 0, 0
-    origin, sums = _moments(rows, weights, 0)
-    if not np.isfinite(sums).all() or not weights.all():
-        complete = layout.check(rows, lambda i: layout.row(block.start + i), missing)
-        skipped, expected = n - complete.sum(), layout.expected_gaps(rows[~complete])
-        weights = frozen(complete * weights if weights.size else complete, np.float64)
-        usable = np.flatnonzero(weights)
-        origin, sums = _moments(rows, weights, int(usable[0]) if len(usable) else None)
-
-    count = n if usable is None else len(usable)
-    size = min(count, int(np.ceil(n * share)))
-    picks = np.arange(size)
-    if size < count:  # one row from each of `size` equal stretches
-        spots = picks + stream(seed, "survey", block.index).random(size)
-        picks = (spots * (count / size)).astype(np.intp).clip(max=count - 1)
-    picks = picks if usable is None else usable[picks]
-    return _Part(
-        counts=np.array([skipped, expected, count]),
-        weight=float(weights.sum()) if weights.size else n,
-        origin=origin,
-        moments=sums,
-        sample=rows.take(picks, axis=0),
-        sample_weights=(weights[picks] if weights.size else np.ones(size)) * count / max(size, 1),
-    )
+def _scan(scanner: Scanner, share: float, block: Block) -> tuple[int, BlockScan]:
+    """The number of skipped rows, and the scan with only the first few, by their place in all."""
+    scan = scanner.scan(block, share)
+    count, scan.skipped = len(scan.skipped), block.start + scan.skipped[:MAX_NAMED_ROWS]
+    return count, scan
 
 
-def _moments(
-    rows: np.ndarray, weights: np.ndarray, at: int | None
-) -> tuple[np.ndarray, np.ndarray]:
+def _moments(rows: np.ndarray, weights: np.ndarray, at: int | None) -> np.ndarray:
+    """Row `at`, then each column's sum of offsets from it, of their squares, and a checksum."""
     d = rows.shape[1]
     origin = padded(np.zeros((1, d)) if at is None else rows[at : at + 1])
     sums = np.zeros((3, origin.shape[1]))
     moments(rows, weights, origin, sums)
-    return origin[0, :d], sums[:, :d]
+    return np.concatenate([origin, sums])[:, :d]

@@ -36,7 +36,7 @@ class Population:
         keep = np.argsort(costs, kind="stable")[:size]
         return cls(centers[keep], costs[keep], np.zeros(len(keep), int), costs[keep[:1]])
 
-    def leaders(self, count: int) -> list[np.ndarray]:
+    def finalists(self, count: int) -> list[np.ndarray]:
         """The best members that differ in cost, best first."""
         order = np.argsort(self.costs, kind="stable")
         differs = np.diff(self.costs[order], prepend=-np.inf) > SAME_COST * self.costs.min()

@@ -9,7 +9,9 @@ from shoalkit.clustering.base.assignment import nearest_labels
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.runtime.data.blocks import frozen
 
-WITHIN = 0.2  # the say that the scatter within clusters has in the choice of plane
+# Rows are shrunk to this share of their distance from their centre before the principal axes
+# are found, so that the plane mostly shows how the centres differ. Chosen by eye.
+WITHIN_SHARE = 0.2
 
 Variables = dict[str, Any]
 
@@ -17,21 +19,6 @@ Variables = dict[str, Any]
 def project_sample(frame: Frame, centers: np.ndarray, sample: np.ndarray) -> Variables:
     labels = nearest_labels(frame, centers, frozen(sample, sample.dtype))
     return project(sample, labels, centers, frame.scale / frame.unit)
-
-
-def project_prototypes(series: Any) -> Variables:
-    """A `SeriesClusterer` keeps no sample, but its subclusters stand for all the series."""
-    length = series.n_features_in_
-    means = series.subcluster_sums_ / series.subcluster_counts_[:, None] * np.sqrt(length)
-    labels = series.subcluster_labels_
-    # Shapes are aligned first, so they need not lie among their members.
-    centers = [
-        np.average(means[labels == j], axis=0, weights=series.subcluster_counts_[labels == j])
-        if j in labels
-        else series.shapes_[j]
-        for j in range(series.n_clusters_)
-    ]
-    return project(means, labels, np.array(centers), np.ones(length))
 
 
 def project(
@@ -49,8 +36,8 @@ def project(
         origin = rows.mean(axis=0)
         rows, centers = rows - origin, centers - origin
         # Two centres give only a line, and the rows' own scatter then adds the second axis.
-        drawn_in = centers[labels] + WITHIN * (rows - centers[labels])
-        axes = randomized_svd(drawn_in * scale, 2, random_state=0)[2]
+        shrunk = centers[labels] + WITHIN_SHARE * (rows - centers[labels])
+        axes = randomized_svd(shrunk * scale, 2, random_state=0)[2]
         axes = np.pad(axes, [(0, 2 - len(axes)), (0, 0)]) * scale
     return {
         "projection": (("plane_point", "plane_axis"), rows @ axes.T),

@@ -20,24 +20,39 @@ def check_number(
     if not (typed and low <= value <= high and value < np.inf):
         noun = "a whole number" if whole else "a number"
         span = f"from {low} to {high}" if high < np.inf else f"of at least {low}"
-        raise InputError(f"{name} must be {noun} {span}, not {value!r}")
+        raise InputError(f"{name} must be {noun} {span}, not {value!r}", name)
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        listed = ", ".join(map(repr, choices))
+        raise InputError(f"{name} must be one of {listed}, not {value!r}", name)
+
+
+def check_range(name: str, value: Any) -> None:
+    if np.shape(value) != (2,):
+        raise InputError(f"{name} must be (lowest, highest), not {value!r}", name)
+    try:
+        check_number(f"the start of {name}", value[0], 1, whole=True)
+        check_number(f"the end of {name}", value[1], value[0], whole=True)
+    except InputError as error:
+        raise InputError(str(error), name) from None
 
 
 def check_centers(init: Any, n_clusters: Any, n_features: int) -> np.ndarray:
     try:
         centers = np.array(init, np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"init must be a name or an array of centres, not {init!r}") from None
+        raise InputError(
+            f"init must be a name or an array of centres, not {init!r}", "init"
+        ) from None
     k = len(centers) if n_clusters == "auto" and centers.ndim else n_clusters
     if centers.shape != (k, n_features) or not centers.size:
-        raise InputError(f"init has the shape {centers.shape}; it must be {(k, n_features)}")
+        raise InputError(
+            f"init has the shape {centers.shape}; it must be {(k, n_features)}", "init"
+        )
     if not np.isfinite(centers).all():
-        raise InputError("init holds NaN or infinity")
+        raise InputError("init holds NaN or infinity", "init")
     return centers
 
 

@@ -6,73 +6,46 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from shoalkit.clustering.base.projection import project_prototypes
+from shoalkit.clustering.base.estimator import Clusterer
 from shoalkit.clustering.base.settings import plain
 from shoalkit.errors import InputError
 
-ESTIMATORS = ("KMeans", "FuzzyCMeans", "SeriesClusterer")
 
-# Fitted arrays: the attribute, its variable and its dimensions.
-ARRAYS = {
-    "cluster_centers_": ("centers", ("cluster", "feature")),
-    "sizes_": ("sizes", ("cluster",)),
-    "scale_": ("scale", ("feature",)),
-    "feature_mean_": ("feature_mean", ("feature",)),
-    "feature_std_": ("feature_std", ("feature",)),
-    "feature_weights_": ("feature_weights", ("feature",)),
-    "shifts_": ("shifts", ("iteration",)),
-    "search_history_": ("search_history", ("generation",)),
-    "seed_centers_": ("seed_centers", ("cluster", "feature")),
-    "shapes_": ("shapes", ("cluster", "feature")),
-    "spread_": ("spread", ("cluster", "feature")),
-    "subcluster_labels_": ("subcluster_labels", ("subcluster",)),
-    "subcluster_counts_": ("subcluster_counts", ("subcluster",)),
-    "subcluster_sums_": ("subcluster_sums", ("subcluster", "feature")),
-    "subcluster_squares_": ("subcluster_squares", ("subcluster", "feature")),
-    "subcluster_levels_": ("subcluster_levels", ("subcluster", "moment")),
-}
-# Fitted values, each an attribute of the dataset under its name less the underscore.
-VALUES = (
-    *("inertia_", "n_iter_", "n_samples_", "n_skipped_", "seed_", "fingerprint_"),
-    *("k_scores_", "k_at_edge_", "worker_seconds_", "moves_"),
-    *("m_", "objective_", "validity_"),
-    *("threshold_", "distortion_", "provisional_"),
-)
-
-
-def to_dataset(estimator: Any) -> xr.Dataset:
-    fitted = vars(estimator)
-    variables = {name: (dims, fitted[key]) for key, (name, dims) in ARRAYS.items() if key in fitted}
-    # Worked out only now, so that a fit does not wait for it.
-    variables |= project_prototypes(estimator) if "shapes_" in fitted else estimator._projection()
+def to_dataset(estimator: Clusterer) -> xr.Dataset:
+    fitted, arrays = vars(estimator), estimator._stored_arrays
+    variables = {name: (dims, fitted[key]) for key, (name, dims) in arrays.items() if key in fitted}
     coords: dict[str, Any] = {"cluster": np.arange(estimator.n_clusters_)}
     if "feature_names_in_" in fitted:
         coords["feature"] = fitted["feature_names_in_"]
     attrs = {
         "estimator": type(estimator).__name__,
+        "kind": estimator.kind,
         "settings": estimator._settings(),
         "scores": estimator.scores_,
-        **{key[:-1]: plain(fitted[key]) for key in VALUES if key in fitted},
+        **{key[:-1]: plain(fitted[key]) for key in estimator._stored_values if key in fitted},
     }
-    return xr.Dataset(variables, coords, attrs)
+    return xr.Dataset(variables | estimator._projection(), coords, attrs)
 
 
-def from_dataset(dataset: xr.Dataset) -> Any:
-    attrs = dataset.attrs
-    if attrs.get("estimator") not in ESTIMATORS:
+def from_dataset(result: xr.Dataset) -> Any:
+    attrs = result.attrs
+    kind = getattr(import_module("shoalkit"), str(attrs.get("estimator")), None)
+    if not (isinstance(kind, type) and issubclass(kind, Clusterer)):
         raise InputError(f"the result holds an unknown estimator, {attrs.get('estimator')!r}")
-    kind = getattr(import_module("shoalkit"), attrs["estimator"])
-    settings = dict(attrs["settings"])
-    if isinstance(settings.get("init"), dict):
-        settings["init"] = kind._search_settings(**settings["init"])
-    estimator = kind(**settings, random_state=attrs["seed"])
-    fitted = vars(estimator)
-    fitted |= {key: dataset[name].values for key, (name, _) in ARRAYS.items() if name in dataset}
-    fitted |= {key: attrs[key[:-1]] for key in VALUES if key[:-1] in attrs}
-    fitted["_scores"] = attrs["scores"]
-    plane = [name for name in map(str, dataset) if name.startswith("projection")]
-    fitted["_projection"] = {name: dataset[name].variable.compute() for name in plane}.copy
-    fitted["n_clusters_"], fitted["n_features_in_"] = dataset["centers"].shape
-    if "feature" in dataset.coords and dataset["feature"].dtype.kind in "OUT":
-        fitted["feature_names_in_"] = dataset["feature"].values.astype(object)
+    estimator: Any = kind(**attrs["settings"], random_state=attrs["seed"])
+    fitted, arrays = vars(estimator), kind._stored_arrays
+    fitted |= {key: result[name].values for key, (name, _) in arrays.items() if name in result}
+    fitted |= {key: attrs[key[:-1]] for key in kind._stored_values if key[:-1] in attrs}
+    fitted["n_clusters_"], fitted["n_features_in_"] = result["centers"].shape
+    if "feature" in result.coords and result["feature"].dtype.kind in "OUT":
+        fitted["feature_names_in_"] = result["feature"].values.astype(object)
+    if "labels" in result:
+        estimator.labels_ = result["labels"]
+    if "grid" in attrs:
+        estimator.feature_dim = attrs["grid"]["feature_dim"]
+    if "encoding" in attrs:
+        from shoalkit.io.tables.frames import FrameEncoder
+
+        estimator._encoder = FrameEncoder(attrs["encoding"])
+    estimator._restore(result)
     return estimator

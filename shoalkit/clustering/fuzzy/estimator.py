@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from shoalkit.clustering.base import settings
+from shoalkit.clustering.base.center_fit import CenterFit, Samples
 from shoalkit.clustering.base.centers import CenterClusterer
 from shoalkit.clustering.base.checkpoint import Checkpoint
 from shoalkit.clustering.base.coreset import Sample
-from shoalkit.clustering.base.fit import Job, Samples
 from shoalkit.clustering.base.population import LEAST_EFFORT
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.fuzzy import passes as fuzzy
@@ -27,6 +27,7 @@ from shoalkit.clustering.fuzzy.fuzzifier import (
 from shoalkit.clustering.fuzzy.harmony import Harmony, affordable, hard_start, harmony_search
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.clustering.selection.choose_k import choose_k
+from shoalkit.clustering.selection.result import KChoice
 from shoalkit.errors import InputError
 from shoalkit.progress import stage
 from shoalkit.runtime.base import Runtime
@@ -34,45 +35,92 @@ from shoalkit.runtime.data.containers import Data
 from shoalkit.runtime.tasks import Tasks
 
 FINALISTS = 3  # of the memory, compared on more rows than were searched
-POLISHED = 1e-8  # the share of the objective that a last step on a whole input must save
-LARGEST_M = 50  # memberships to a higher power than this can vanish in float64
+FINAL_TOL = 1e-8  # the best harmony steps on until it saves less than this share of the objective
+MAX_M = 50  # memberships to a higher power than this can vanish in float64
 
 
 class FuzzyCMeans(CenterClusterer):
     """Fuzzy c-means on threads or on the current Dask client.
 
+    A harmony search [1]_ on a coreset finds good centres, and fuzzy c-means [2]_ finishes them
+    on all rows. It minimises the weighted sum of ``u**m * distance**2``, where u is a row's
+    membership of a cluster.
+
     Parameters
     ----------
-    n_clusters : int or "auto"
+    n_clusters : int or "auto", default="auto"
         "auto" searches `k_range`, or from 1 upwards, and answers 1 for data without groups.
-    m : float above 1, or "auto"
-        The fuzzifier. "auto" is min(2, 1 + 2/d) for d weighted columns, and lower if centres
-        would coincide.
-    init : "harmony", "k-means++", "random", a `Harmony`, or an array of centres
+    m : float or "auto", default="auto"
+        The fuzzifier, above 1. "auto" is min(2, 1 + 2/d) for d weighted columns, and lower if
+        centres would coincide.
+    init : {"harmony", "k-means++", "random"}, Harmony or array of shape \
+            (n_clusters, n_features), default="harmony"
         An array gives plain fuzzy passes from those centres.
-    feature_weights : "auto", "esd", an array, a mapping from column names, or None
-        The squared distance is `sum(w * (x - c)**2)`. "auto" finds the informative columns, and
-        "esd" lowers a column's weight by its share of outliers. Constant columns get 0.
-    standardize : bool
+    feature_weights : {"auto", "esd"}, array of shape (n_features,), dict or None, default="auto"
+        The squared distance is ``sum(w * (x - c)**2)``. "auto" finds the informative columns,
+        "esd" lowers a column's weight by its share of outliers, and a dict gives weights by
+        column name. Constant columns get 0.
+    standardize : bool, default=True
         Measure each column in its standard deviations. Centres stay in the input's units.
-    effort : float
+    effort : float, default=1.0
         Scales the number of harmonies that the search may try.
-    max_iter, tol, k_range, missing, checkpoint, random_state, n_jobs, memory_limit, feature_dim,
-    verbose
-        As for `KMeans`.
+    max_iter : int, default=300
+        The most passes over all rows.
+    tol : float, default=1e-4
+        Passes stop once the centres' squared shift is at most this times the columns' mean
+        variance.
+    k_range : (int, int), default=None
+        The lowest and highest k for `n_clusters="auto"`.
+    missing : {"skip", "error"}, default="skip"
+        Whether a row with NaN is left out and labelled -1, or refused.
+    checkpoint : path, default=None
+        A file that keeps progress. The same fit resumes from it; any other is refused.
+    random_state : int, numpy.random.Generator or RandomState, default=None
+        The same seed gives the same result on any number of threads or workers.
+    n_jobs : int, default=None
+        Threads. None takes the CPUs that this process was given, at most 8 on a login node.
+    memory_limit : int or str, default=None
+        Bytes, or a size such as "4GB", for this process or each worker. Blocks that do not fit
+        are read again on each pass.
+    feature_dim : str, default=None
+        The dimension of xarray input that holds features: by default "feature", else the last.
+    verbose : bool, default=False
+        Show progress.
 
     Attributes
     ----------
-    m_, feature_weights_
-        The values that were used.
-    objective_
-        The weighted sum of `u**m * distance**2` over all rows, for the returned centres.
-    scores_
-        The partition coefficient, partition entropy and Xie-Beni, and those of `KMeans`.
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        In the input's units.
+    labels_ : array of int32, shape (n_samples,)
+        Each row's cluster of highest membership, or -1.
+    m_ : float
+        The fuzzifier that was used.
+    feature_weights_ : ndarray of shape (n_features,)
+        The weights that were used.
+    objective_ : float
+        The objective on all rows, for the returned centres.
+    scores_ : dict
+        The partition coefficient, partition entropy and Xie-Beni index, and those of `KMeans`.
 
-    The rest are those of `KMeans`; `labels_` gives each row's highest membership.
+    See Also
+    --------
+    KMeans : Its other attributes are set here too.
+
+    References
+    ----------
+    .. [1] Wang, Luo, Gerndt and Petkov, Computer Engineering and Applications 49(19), 2013.
+    .. [2] Bezdek, Pattern Recognition with Fuzzy Objective Function Algorithms, Plenum, 1981.
+
+    Examples
+    --------
+    >>> from shoalkit import FuzzyCMeans
+    >>> X = [[0.0], [1.0], [2.0], [8.0], [9.0], [10.0]]
+    >>> FuzzyCMeans(2, random_state=0).fit(X).predict_proba([[5.0]]).round(2)
+    array([[0.5, 0.5]])
     """
 
+    kind = "fuzzy"
+    _stored_values = (*CenterClusterer._stored_values, "m_", "objective_", "validity_")
     _inits = ("harmony", "k-means++", "random")
     _search_settings = Harmony
     _always_weighs = True
@@ -115,13 +163,19 @@ class FuzzyCMeans(CenterClusterer):
         self.verbose = verbose
 
     def predict_proba(self, X: Any) -> Any:
-        """Each row's membership of every cluster; NaN if it has a missing value. Lazy if X is."""
+        """Give each row its membership of every cluster.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        memberships : array of shape (n_samples, n_clusters)
+            Each row sums to 1, or is NaN if it has a missing value. Lazy if X is.
+        """
         data = self._like_fitted(X)
         return self._per_row(data, partial(fuzzy.memberships, self.m_), None, self.n_clusters_)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the fuzzy objective of the rows of X."""
-        return super().score(X, y, sample_weight)
 
     @property
     def scores_(self) -> dict[str, float | None]:
@@ -136,31 +190,31 @@ class FuzzyCMeans(CenterClusterer):
         if isinstance(self.m, str):
             settings.check_choice("m", self.m, ["auto"])
         elif np.ndim(self.m) == 0 and self.m == 1:
-            raise InputError("m must be above 1; m=1 is hard clustering, which KMeans does")
+            raise InputError("m must be above 1; m=1 is hard clustering, which KMeans does", "m")
         else:
-            settings.check_number("m", self.m, 1, high=LARGEST_M)
+            settings.check_number("m", self.m, 1, high=MAX_M)
 
     def _cost(self, runtime: Runtime, frame: Frame, centers: np.ndarray) -> float:
         return fuzzy.objective(self.m_, runtime, frame, centers)
 
-    def _find_centers(self, job: Job, start: np.ndarray | None) -> np.ndarray:
-        frame, found, given = job.frame, job.survey, start is not None
-        usual = usual_m(found.variance * frame.scale**2)
+    def _find_centers(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
+        frame, stats, given = fit.frame, fit.stats, start is not None
+        usual = usual_m(stats.variance * frame.scale**2)
         self.m_ = usual if self.m == "auto" else float(self.m)
         if start is None:
-            samples = job.samples(self._k_bounds()[1])
-            sample, start = samples.small, self._seeded(job, samples)
+            samples = fit.samples(self._k_bounds()[1])
+            sample, start = samples.small, self._seed(fit, samples)
         else:
-            sample = Sample.of(found.sample, found.sample_weights, frame)
-        if saved := job.checkpoint.get("retry"):
+            sample = fit.uniform_sample()
+        if saved := fit.checkpoint.get("retry"):
             self.m_, start = float(saved["m"]), saved["start"]
 
         while True:
-            centers, self.shifts_ = job.converge(partial(fuzzy.fuzzy_step, self.m_), start)
+            centers, self.shifts_ = fit.converge(partial(fuzzy.fuzzy_step, self.m_), start)
             self.seed_centers_, self.n_iter_ = start, len(self.shifts_)
             if not (count := coinciding(sample, frame.enter(centers))):
                 return centers
-            hard = hard_start(sample, len(centers), stream(job.seed, "fuzzifier"))
+            hard = hard_start(sample, len(centers), stream(fit.seed, "fuzzifier"))
             if coinciding(sample, hard):  # too few distinct rows, which is reported with the sizes
                 return centers
             m, apart = safe_m(sample, min(usual, harder(self.m_)), hard)
@@ -169,69 +223,69 @@ class FuzzyCMeans(CenterClusterer):
                 advice = f"try m={1 + float(f'{m - 1:.2g}'):g}, or m='auto'"
                 message = f"with m={self.m_:g}, {count} of the {len(centers)} centres coincide; "
                 message += "start from centres that differ" if twins else advice
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+                warnings.warn(message, ConvergenceWarning, stacklevel=5)
                 return centers
             self.m_, start = m, start if given else frame.leave(apart)
-            job.checkpoint.put("passes")
-            job.checkpoint.put("retry", m=self.m_, start=start)
+            fit.checkpoint.put("passes")
+            fit.checkpoint.put("retry", m=self.m_, start=start)
 
-    def _seeded(self, job: Job, samples: Samples) -> np.ndarray:
+    def _seed(self, fit: CenterFit, samples: Samples) -> np.ndarray:
         (k, most), sample = self._k_bounds(), samples.small
         search = Harmony() if isinstance(self.init, str) else self.init
         groups = known = None
-        if self.n_clusters == "auto" and search.fitness == "xie_beni":
-            k = self._k_by_xie_beni(job, sample, search)
-        elif self.n_clusters == "auto":
-            choice = choose_k(job, sample, k, most)
-            k, self.k_scores_, self.k_at_edge_ = len(choice.centers), choice.table, choice.at_edge
-            groups = known = choice.centers
+        if self.n_clusters == "auto":
+            if search.fitness == "xie_beni":
+                choice = self._k_by_xie_beni(fit, sample, search)
+            else:
+                choice = choose_k(fit, sample, k, most)
+            self._keep_choice(choice)
+            k, groups, known = choice.k, choice.centers, choice.centers
         effort = self.effort * affordable(sample, k)
         idle = self.init == "harmony" and effort < LEAST_EFFORT
         if self.m == "auto" or idle:
-            known = hard_start(sample, k, stream(job.seed, "fuzzifier")) if known is None else known
+            known = hard_start(sample, k, stream(fit.seed, "fuzzifier")) if known is None else known
             if self.m == "auto":
                 self.m_, known = safe_m(sample, self.m_, known, keep=groups is not None)
             if idle:  # the passes, which use every thread, will do the rest
-                return job.refine(samples, [known], partial(fuzzy.fuzzy_step, self.m_), self._cost)
+                return fit.refine(samples, [known], partial(fuzzy.fuzzy_step, self.m_), self._cost)
 
         if self.init in ("k-means++", "random"):
             draw = sample.random_rows if self.init == "random" else sample.plus_plus
-            leaders = [draw(k, stream(job.seed, "start"))]
+            finalists = [draw(k, stream(fit.seed, "start"))]
         else:
             first = known if search.guided else None
-            with Tasks(sample, job.n_jobs) as tasks:
+            with Tasks(sample, fit.n_jobs) as tasks:
                 memory = harmony_search(
-                    tasks, k, self.m_, search, effort, job.seed, job.checkpoint, first
+                    tasks, k, self.m_, search, effort, fit.seed, fit.checkpoint, first
                 )
-            leaders = memory.leaders(FINALISTS if search.fitness == "objective" else 1)
-            unit = job.frame.unit if search.fitness == "objective" else 1
+            finalists = memory.finalists(FINALISTS if search.fitness == "objective" else 1)
+            unit = fit.frame.unit if search.fitness == "objective" else 1
             self.search_history_ = memory.history / unit**2
         if search.guided:
-            leaders[0] = fuzzy.settle(sample, self.m_, leaders[0], self.max_iter, POLISHED)[0]
+            finalists[0] = fuzzy.settle(sample, self.m_, finalists[0], self.max_iter, FINAL_TOL)[0]
         if groups is not None and known is not None:
             # With unequal groups, the lowest objective can split one and merge two others.
-            leaders = [c for c in leaders if not strayed(groups, c)] or [known]
-        return job.refine(samples, leaders, partial(fuzzy.fuzzy_step, self.m_), self._cost)
+            finalists = [c for c in finalists if not strayed(groups, c)] or [known]
+        return fit.refine(samples, finalists, partial(fuzzy.fuzzy_step, self.m_), self._cost)
 
-    def _k_by_xie_beni(self, job: Job, sample: Sample, search: Harmony) -> int:
+    def _k_by_xie_beni(self, fit: CenterFit, sample: Sample, search: Harmony) -> KChoice:
         """The paper's choice: a search for every k, and the lowest index."""
         low, high = self.k_range or (2, isqrt(len(sample)))
         high = max(low, min(high, len(sample) // 2))
         ks, lowest = range(max(low, min(2, high)), high + 1), []
-        with stage("Choosing k", len(ks)) as report, Tasks(sample, job.n_jobs) as tasks:
+        with stage("Choosing k", len(ks)) as report, Tasks(sample, fit.n_jobs) as tasks:
             for k in ks:
-                found = harmony_search(
-                    tasks, k, self.m_, search, self.effort, job.seed, Checkpoint()
+                memory = harmony_search(
+                    tasks, k, self.m_, search, self.effort, fit.seed, Checkpoint()
                 )
-                lowest.append(float(found.costs.min()))
+                lowest.append(float(memory.costs.min()))
                 report(len(lowest), f"k = {k}")
-        self.k_scores_ = [{"k": k, "xie_beni": index} for k, index in zip(ks, lowest, strict=True)]
+        scores = [{"k": k, "xie_beni": index} for k, index in zip(ks, lowest, strict=True)]
         best = ks[int(np.argmin(lowest))]
-        self.k_at_edge_ = len(ks) > 1 and (best == high or 2 < best == low)
-        return best
+        return KChoice(best, scores, len(ks) > 1 and (best == high or 2 < best == low))
 
-    def _record(self, job: Job, data: Data, centers: np.ndarray) -> None:
+    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray) -> np.ndarray | None:
         with stage("Measuring memberships"):
-            measured = fuzzy.validity(self.m_, job.runtime, job.frame, centers)
+            measured = fuzzy.validity(self.m_, fit.runtime, fit.frame, centers)
         self.objective_, self.validity_ = measured
-        super()._record(job, data, centers)
+        return super()._measure(fit, data, centers)

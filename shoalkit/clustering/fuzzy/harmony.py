@@ -16,14 +16,15 @@ from shoalkit.clustering.fuzzy.passes import nearest_others, settle, xie_beni
 from shoalkit.clustering.kmeans.moves import Forager, Swarm
 from shoalkit.runtime.tasks import Tasks
 
-SIZE, HARMONIES = 4, 24  # in the memory, and the most that are improvised, at an effort of 1
-ALIKE = 0.01  # the memory is alike when its fitness spans no more than this share
-SETTLED = 1e-6  # the share of the objective that a fuzzy step must save to earn another
-SAME_OPTIMUM = 2e-5  # of the objective
+# Tuned on benchmarks/fuzzy.py.
+SIZE, HARMONIES = 4, 24  # at an effort of 1: in the memory, and the most that are improvised
+MAX_ALIKE_SPAN = 0.01  # the memory is alike when its fitness spans no more than this share
+MIN_STEP_GAIN = 1e-6  # the share of the objective that a fuzzy step must save to earn another
+SAME_OPTIMUM = 2e-5  # objectives within this share of each other count as one optimum
 LLOYD_STEPS = 4  # cheap steps that bring a redrawn centre near its place
-MOST_REDRAWN = 2
-COSTLY_STEP = 50_000_000  # multiply-adds; past this, the search does less
-DOUBT = 0.7  # noise on the logarithm of utilities, so that harmonies differ
+MAX_REDRAWN = 2  # centres in one new harmony
+MAX_FULL_SEARCH_WORK = 50_000_000  # multiply-adds in one step; past this, the search does less
+UTILITY_NOISE = 0.7  # sigma of a lognormal factor on utilities, so that harmonies differ
 
 Found = tuple[np.ndarray, float]
 
@@ -32,25 +33,38 @@ Found = tuple[np.ndarray, float]
 class Harmony:
     """Settings of the harmony search, for `FuzzyCMeans(init=Harmony(...))`.
 
-    size, rounds, batch
+    Parameters
+    ----------
+    size, rounds, batch : int, default=None
         Harmonies in the memory, the most rounds, and new harmonies in each round, which run at
         the same time. None derives them from `effort`.
-    hmcr
+    hmcr : float, default=0.9
         The chance that a value comes from the memory, rather than being drawn afresh.
-    par, bw
+    par, bw : float, default=0.25 and 0.2
         The chance that a remembered value is shifted, and the largest shift: in the column's
         standard deviations or, with `guided`, as a share of the way to the next centre.
-    boost
+    boost : float, default=2.0
         What `par` and `bw` are multiplied by in a round that finds the memory alike.
-    steps
+    steps : int, default=200
         The most fuzzy steps that a new harmony gets.
-    delta
+    delta : float, default=0.0
         Stop when the best fitness improves by less than this.
-    fitness
-        "objective", or "xie_beni", which then also chooses k for `n_clusters="auto"`.
-    guided
+    fitness : {"objective", "xie_beni"}, default="objective"
+        "xie_beni" also chooses k for `n_clusters="auto"`.
+    guided : bool, default=True
         Start from k-means++, pair centres before mixing them, and redraw whole centres where
         the error is high. Otherwise every value is drawn alone, evenly in its column's range.
+
+    References
+    ----------
+    .. [1] Wang, Luo, Gerndt and Petkov, Computer Engineering and Applications 49(19), 2013.
+
+    Examples
+    --------
+    >>> from shoalkit import FuzzyCMeans, Harmony
+    >>> model = FuzzyCMeans(2, init=Harmony.published(), random_state=0)
+    >>> model.fit([[0], [1], [9], [10]]).sizes_.tolist()
+    [2, 2]
     """
 
     size: int | None = None
@@ -81,7 +95,7 @@ class Harmony:
 
     def for_memory(self, costs: np.ndarray) -> Self:
         """The settings of the next round."""
-        if costs.max() > costs.min() * (1 + ALIKE):
+        if costs.max() > costs.min() * (1 + MAX_ALIKE_SPAN):
             return self
         return replace(self, par=min(1, self.par * self.boost), bw=self.bw * self.boost)
 
@@ -100,19 +114,19 @@ def harmony_search(
     size = settings.size or max(2, round(SIZE * effort**0.4))
     batch = settings.batch or size
     rounds = ceil(HARMONIES * effort / batch) if settings.rounds is None else settings.rounds
-    patience = ceil(sqrt(rounds) / 3) if settings.rounds is None else np.inf
+    max_idle = ceil(sqrt(rounds) / 3) if settings.rounds is None else np.inf
 
     def start(generation: Generation) -> Population:
         given = [known, *[None] * (size - 1)]
         if settings.guided and size > 1:
-            # k-means gives outliers centres of their own, which a high m does not repay.
+            # k-means gives outliers their own centres, which is a poor start at a high m.
             given[-1] = tasks.shared.random_rows(k, generation.stream())
         first = generation.map("harmony-start", partial(_first, settings, k, m), given)
         return Population.best_of(first, size)
 
     def advance(generation: Generation, memory: Population) -> None:
         now = settings.for_memory(memory.costs)
-        play = partial(_play, now, m, memory.centers, memory.costs)
+        play = partial(_improvise, now, m, memory.centers, memory.costs)
         for centers, cost in generation.map("harmony-improvise", play, range(batch)):
             if cost < memory.costs[worst := memory.costs.argmax()]:
                 memory.centers[worst], memory.costs[worst] = centers, cost
@@ -123,14 +137,14 @@ def harmony_search(
             return True
         near = best * (1 + SAME_OPTIMUM)
         idle, agreed = np.count_nonzero(memory.history <= near) - 1, np.mean(memory.costs <= near)
-        return bool(idle >= (patience if agreed >= 0.75 else 3 * patience))
+        return bool(idle >= (max_idle if agreed >= 0.75 else 3 * max_idle))
 
     return evolve("Harmony search", tasks, seed, checkpoint, rounds, start, advance, settled)
 
 
 def affordable(sample: Sample, k: int) -> float:
     """The share of its usual moves that a search for k centres should make."""
-    return min(1, COSTLY_STEP / sample.step_work(k))
+    return min(1, MAX_FULL_SEARCH_WORK / sample.step_work(k))
 
 
 def hard_start(sample: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -154,10 +168,10 @@ def _first(
         centers = hard_start(sample, k, rng)
     elif centers is None:
         centers = rng.uniform(*sample.bounds, (k, sample.rows.shape[1]))
-    return _judged(settings, m, sample, centers, np.inf)
+    return _evaluated(settings, m, sample, centers, np.inf)
 
 
-def _play(
+def _improvise(
     settings: Harmony,
     m: float,
     memory: np.ndarray,
@@ -167,15 +181,15 @@ def _play(
     _: int,
 ) -> Found:
     improvise = by_centers if settings.guided else by_values
-    return _judged(settings, m, sample, improvise(settings, memory, sample, rng), costs.max())
+    return _evaluated(settings, m, sample, improvise(settings, memory, sample, rng), costs.max())
 
 
-def _judged(
+def _evaluated(
     settings: Harmony, m: float, sample: Sample, centers: np.ndarray, rival: float
 ) -> Found:
     if settings.fitness == "objective":
-        return settle(sample, m, centers, settings.steps, SETTLED, rival)
-    centers = settle(sample, m, centers, settings.steps, SETTLED)[0]
+        return settle(sample, m, centers, settings.steps, MIN_STEP_GAIN, rival)
+    centers = settle(sample, m, centers, settings.steps, MIN_STEP_GAIN)[0]
     return centers, min(xie_beni(sample, m, centers), 1e300)
 
 
@@ -201,12 +215,12 @@ def by_centers(
     centers[region] = other[region]
     centers += _pitch(settings, centers.shape, rng) * nearest_others(centers)[0][:, None]
 
-    # A centre is forgotten as often as the paper would draw any of its values afresh. More than
-    # a few at once would spoil what the memory knows.
+    # A centre is redrawn with the paper's chance that any of its values is, 1 - hmcr**d.
+    # Redrawing more than a few at once would lose what the memory has found.
     forgotten = rng.binomial(k, 1 - settings.hmcr ** centers.shape[1])
-    if count := min(forgotten, int(rng.integers(MOST_REDRAWN)) + 1, k - 1):
+    if count := min(forgotten, int(rng.integers(MAX_REDRAWN)) + 1, k - 1):
         hard = Partition(sample, centers)
-        kept = centers[np.argsort(hard.utility() * rng.lognormal(0, DOUBT, k))[count:]]
+        kept = centers[np.argsort(hard.utility() * rng.lognormal(0, UTILITY_NOISE, k))[count:]]
         fresh = sample.plus_plus(count, rng, hard.squared, trials=int(rng.integers(1, 4)))
         centers = Partition(sample, np.concatenate([kept, fresh]), LLOYD_STEPS).centers
     return centers

@@ -20,10 +20,11 @@ from shoalkit.kernels.fuzzy import (
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, frozen
 
-FLOAT32_M = 4.0  # beyond this, memberships to the power m are too small for float32
-# A step minimises a quadratic above the objective, so up to twice its length still descends.
-STRIDE, PLAIN_STEPS = 1.6, 2
-HOPE = 12  # steps at the latest gain, in which a candidate must be able to reach its rival
+MAX_FLOAT32_M = 4.0  # beyond this, memberships to the power m are too small for float32
+# Over-relaxation: a step minimises a quadratic upper bound on the objective, so any factor below
+# 2 still descends. The first steps are long anyway, and stay plain.
+RELAXATION, PLAIN_STEPS = 1.6, 2
+MAX_CATCH_UP_STEPS = 12  # a candidate is dropped if so many at its latest gain would not win
 
 
 def _visit(
@@ -37,7 +38,7 @@ def _visit(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel's sums and totals, in float64 throughout if float32 cannot hold them."""
     centers = np.array(centers, np.float64, order="C")
-    for wide in (m > FLOAT32_M, True):
+    for wide in (m > MAX_FLOAT32_M, True):
         rows = frozen(rows, np.float64) if wide else rows
         pulls = np.zeros((len(centers) * stepping, rows.shape[1] + 1))
         totals, out = np.zeros(len(TOTALS)), rows[:0].copy() if shares is None else shares
@@ -47,8 +48,8 @@ def _visit(
     return pulls, totals
 
 
-def _way(pulls: np.ndarray) -> np.ndarray:
-    """Where each centre's rows pull it. One that no row belongs to stays."""
+def _shift(pulls: np.ndarray) -> np.ndarray:
+    """Each centre's offset to the weighted mean of the rows; 0 if no row belongs to it."""
     return pulls[:, :-1] / np.maximum(pulls[:, -1:], 1e-300)
 
 
@@ -60,7 +61,7 @@ def _block(m: float, frame: Frame, centers: np.ndarray, stepping: bool, block: B
 def fuzzy_step(m: float, runtime: Runtime, frame: Frame, centers: np.ndarray) -> np.ndarray:
     """One pass; gives the new centres."""
     pulls = runtime.reduce("fuzzy", partial(_block, m, frame, centers, True), sums.merge)
-    return centers + _way(pulls.sum(axis=0))
+    return centers + _shift(pulls.sum(axis=0))
 
 
 def validity(
@@ -98,9 +99,9 @@ def settle(
     for step in range(steps + 1):
         pulls, totals = _visit(sample.rows, sample.weights, sample.frame, centers, m, True)
         gain, cost = cost - totals[OBJECTIVE], float(totals[OBJECTIVE])
-        if step == steps or gain <= tol * cost or cost - HOPE * gain > rival:
+        if step == steps or gain <= tol * cost or cost - MAX_CATCH_UP_STEPS * gain > rival:
             break
-        centers = centers + _way(pulls) * (1 if step < PLAIN_STEPS else STRIDE)
+        centers = centers + _shift(pulls) * (1 if step < PLAIN_STEPS else RELAXATION)
     return centers, cost
 
 

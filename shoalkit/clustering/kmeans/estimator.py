@@ -4,71 +4,118 @@ from typing import Any
 
 import numpy as np
 
+from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.base.centers import CenterClusterer
-from shoalkit.clustering.base.fit import Job
+from shoalkit.clustering.base.measure import sum_of_squares
 from shoalkit.clustering.base.partition import Partition
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.kmeans.moves import Swarm
-from shoalkit.clustering.kmeans.passes import lloyd_step, sum_of_squares
+from shoalkit.clustering.kmeans.passes import lloyd_step
 from shoalkit.clustering.kmeans.swarm import swarm_search
 from shoalkit.clustering.selection.choose_k import choose_k, keeps_groups
 from shoalkit.runtime.tasks import Tasks
 
+# Tuned on benchmarks/default_fit.py. Work is in multiply-adds for one step on the sample.
 FINALISTS = 3  # of the swarm's members, compared on more rows than it searched
-LARGE_EFFORT = 2  # on large inputs the passes dwarf the search, so it can afford more
-COSTLY_STEP = 200_000_000  # past this, the search makes fewer moves
-CHEAP_STEP = 200_000  # up to this, moves hold the GIL most of the time and threads slow them
+LARGE_INPUT_EFFORT = 2  # on large inputs the passes dwarf the search, so it can afford more
+MAX_FULL_SEARCH_WORK = 200_000_000  # past this, the search makes fewer moves
+MIN_THREADED_WORK = 200_000  # below this, moves mostly hold the GIL and threads slow them
 
 
 class KMeans(CenterClusterer):
     """k-means on threads or on the current Dask client.
 
+    A bee and fish swarm [1]_ searches a coreset for good centres, and Lloyd's algorithm [2]_
+    finishes them on all rows.
+
     Parameters
     ----------
-    n_clusters : int or "auto"
+    n_clusters : int or "auto", default=8
         "auto" searches `k_range`, or from 1 upwards, and answers 1 for data without groups.
-    init : "swarm", "k-means++", "random", a `Swarm`, or an array of centres
+    init : {"swarm", "k-means++", "random"}, Swarm or array of shape (n_clusters, n_features), \
+            default="swarm"
         An array gives plain Lloyd passes from those centres, with no sampling.
-    effort : float
+    effort : float, default=1.0
         Scales the number of moves that the swarm may make.
-    max_iter, tol
-        Passes over all rows stop after `max_iter`, or once the centres' squared shift is at most
-        `tol` times the columns' mean variance.
-    standardize : bool
+    max_iter : int, default=300
+        The most passes over all rows.
+    tol : float, default=1e-4
+        Passes stop once the centres' squared shift is at most this times the columns' mean
+        variance.
+    standardize : bool, default=False
         Measure each column in its standard deviations. Centres stay in the input's units.
-    feature_weights : None, "auto", "esd", an array, or a mapping from column names
-        As for `FuzzyCMeans`; `feature_weights_` then holds them.
-    k_range : (int, int) or None
+    feature_weights : {"auto", "esd"}, array of shape (n_features,) or dict, default=None
+        As for `FuzzyCMeans`.
+    k_range : (int, int), default=None
         The lowest and highest k for `n_clusters="auto"`.
-    missing : "skip" or "error"
+    missing : {"skip", "error"}, default="skip"
         Whether a row with NaN is left out and labelled -1, or refused.
-    checkpoint : path or None
+    checkpoint : path, default=None
         A file that keeps progress. The same fit resumes from it; any other is refused.
-    random_state : int, a NumPy generator or None
+    random_state : int, numpy.random.Generator or RandomState, default=None
         The same seed gives the same result on any number of threads or workers.
-    n_jobs : int or None
+    n_jobs : int, default=None
         Threads. None takes the CPUs that this process was given, at most 8 on a login node.
-    memory_limit : bytes, a size such as "4GB", or None
-        For this process or each worker. Blocks that do not fit are read again on each pass.
-    feature_dim : str or None
+    memory_limit : int or str, default=None
+        Bytes, or a size such as "4GB", for this process or each worker. Blocks that do not fit
+        are read again on each pass.
+    feature_dim : str, default=None
         The dimension of xarray input that holds features: by default "feature", else the last.
-    verbose : bool
+    verbose : bool, default=False
         Show progress.
 
     Attributes
     ----------
-    cluster_centers_, labels_, sizes_, n_clusters_, n_iter_
-    inertia_
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        In the input's units.
+    labels_ : array of int32, shape (n_samples,)
+        Each row's nearest centre, or -1. Lazy for lazy input, and on the grid of xarray input.
+    sizes_ : ndarray of shape (n_clusters,)
+        The rows in each cluster.
+    inertia_ : float
         The weighted sum of squared distances from all rows to the returned centres.
-    scores_
+    scores_ : dict
         Calinski-Harabasz, Davies-Bouldin and the sampled silhouette.
-    seed_centers_, search_history_, shifts_
-        The centres that seeding gave, the swarm's best objective by generation, and each pass's
-        shift in the units of `tol`.
-    k_scores_, k_at_edge_
-        With automatic k: a row of scores for each k tried, and whether the winner was the last.
+    n_clusters_ : int
+        The number given or chosen.
+    n_iter_ : int
+        The passes over all rows.
+    n_samples_, n_skipped_ : int
+        All rows, and those labelled -1.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, shape (n_features,)
+        Only if the columns have names.
+    feature_weights_ : ndarray of shape (n_features,)
+        Only with `feature_weights`.
+    seed_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres from which the passes over all rows started.
+    search_history_ : ndarray of shape (n_generations + 1,)
+        The swarm's best objective at its start and after each generation.
+    shifts_ : ndarray of shape (n_iter_,)
+        Each pass's shift, in the units of `tol`.
+    k_scores_ : list of dict
+        With automatic k, the scores of each k tried.
+    k_at_edge_ : bool
+        With automatic k, whether the range may have cut the search short.
+
+    References
+    ----------
+    .. [1] Tao and Mao, Science Technology and Engineering 21(21), 2021.
+    .. [2] Lloyd, "Least squares quantization in PCM", IEEE Transactions on Information Theory
+       28(2), 1982.
+
+    Examples
+    --------
+    >>> from shoalkit import KMeans
+    >>> X = [[1, 2], [1, 4], [1, 0], [10, 2], [10, 4], [10, 0]]
+    >>> model = KMeans(2, random_state=0).fit(X)
+    >>> sorted(model.cluster_centers_.tolist())
+    [[1.0, 2.0], [10.0, 2.0]]
+    >>> model.cluster_centers_[model.predict([[12, 3]])]
+    array([[10.,  2.]])
     """
 
+    kind = "kmeans"
     _inits = ("swarm", "k-means++", "random")
     _search_settings = Swarm
 
@@ -107,37 +154,38 @@ class KMeans(CenterClusterer):
         self.feature_dim = feature_dim
         self.verbose = verbose
 
-    def _find_centers(self, job: Job, start: np.ndarray | None) -> np.ndarray:
+    def _find_centers(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
         if start is None:
-            start = self._seeded(job)
+            start = self._seed(fit)
         self.seed_centers_ = start
-        centers, self.shifts_ = job.converge(lloyd_step, start)
+        centers, self.shifts_ = fit.converge(lloyd_step, start)
         self.n_iter_ = len(self.shifts_)
         return centers
 
-    def _seeded(self, job: Job) -> np.ndarray:
+    def _seed(self, fit: CenterFit) -> np.ndarray:
         k, most = self._k_bounds()
-        samples, choice = job.samples(most), None
+        samples, groups = fit.samples(most), None
         sample = samples.small
         if self.n_clusters == "auto":
-            choice = choose_k(job, sample, k, most)
-            k, self.k_scores_, self.k_at_edge_ = len(choice.centers), choice.table, choice.at_edge
+            self._keep_choice(choice := choose_k(fit, sample, k, most))
+            k, groups = choice.k, choice.centers
         if self.init in ("k-means++", "random"):
             draw = sample.random_rows if self.init == "random" else sample.plus_plus
-            leaders = [draw(k, stream(job.seed, "start"))]
-            if choice or not samples.whole:
-                leaders = [Partition(sample, leaders[0], steps=self.max_iter).centers]
+            finalists = [draw(k, stream(fit.seed, "start"))]
+            if groups is not None or not samples.whole:
+                finalists = [Partition(sample, finalists[0], steps=self.max_iter).centers]
         else:
             settings = Swarm() if self.init == "swarm" else self.init
             work = sample.step_work(k)
             effort = (
-                self.effort * min(1, COSTLY_STEP / work) * (LARGE_EFFORT if samples.large else 1)
+                self.effort
+                * min(1, MAX_FULL_SEARCH_WORK / work)
+                * (LARGE_INPUT_EFFORT if samples.large else 1)
             )
-            known = choice.centers if choice else None
-            with Tasks(sample, job.n_jobs if work > CHEAP_STEP else 1) as tasks:
-                swarm = swarm_search(tasks, k, settings, effort, job.seed, job.checkpoint, known)
-            leaders = swarm.leaders(FINALISTS)
-            self.search_history_ = swarm.history / job.frame.unit**2
-        if choice and not keeps_groups(sample, choice, leaders[0]):
-            leaders = [choice.centers]
-        return job.refine(samples, leaders, lloyd_step, sum_of_squares)
+            with Tasks(sample, fit.n_jobs if work > MIN_THREADED_WORK else 1) as tasks:
+                swarm = swarm_search(tasks, k, settings, effort, fit.seed, fit.checkpoint, groups)
+            finalists = swarm.finalists(FINALISTS)
+            self.search_history_ = swarm.history / fit.frame.unit**2
+        if groups is not None and not keeps_groups(sample, groups, finalists[0]):
+            finalists = [groups]
+        return fit.refine(samples, finalists, lloyd_step, sum_of_squares)

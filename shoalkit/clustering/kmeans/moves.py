@@ -12,44 +12,59 @@ from shoalkit.clustering.base.settings import check_choice, check_number
 
 MOVES = ("employed", "onlooker", "scout", "prey", "swarm", "follow")
 
-ROUNDS = 12  # of Lloyd steps that one candidate may get
-HARTIGAN_GAIN = 0.06  # the share of the cost that single-row moves may save, times rows a cluster
-HARTIGAN_SWEEPS = 5
-DOUBT = 0.15  # noise on the logarithm of utilities, so that tries differ
-INSIST = 0.2  # how often a relocation keeps a new centre whatever its utility
-SETTLED = 1e-5  # the share of the cost that a round must save to earn another
+# Tuned on the public sets of benchmarks/search.py.
+MAX_ROUNDS = 12  # of Lloyd steps that one candidate gets
+MIN_ROUND_GAIN = 1e-5  # the share of the cost that a round must save to earn another
+# Hartigan's moves are assumed to save at most this share of the cost, divided by n / k.
+MAX_HARTIGAN_GAIN = 0.06
+MAX_HARTIGAN_SWEEPS = 5
+UTILITY_NOISE = 0.15  # sigma of a lognormal factor on utilities, so that tries differ
+KEEP_NEW_CHANCE = 0.2  # that a relocation keeps a new centre whatever its utility
 
 
 @dataclass(frozen=True)
 class Swarm:
     """Settings of the bee and fish swarm, for `KMeans(init=Swarm(...))`.
 
-    size, generations
+    Parameters
+    ----------
+    size, generations : int, default=None
         Members, and the most generations. None derives them from `effort`.
-    limit
+    limit : int, default=6
         Turns without improvement after which a scout replaces a member.
-    n_try
+    n_try : int, default=3
         Tries in one prey move.
-    visual
+    visual : float, default=0.9
         How far a fish sees: a share of its distance to the farthest member and, for prey without
         `relocate`, of each column's range.
-    crowding
+    crowding : float, default=0.75
         A fish does not join its neighbours if they are more than this share of the swarm.
-    step
+    step : float, default=1.0
         The share of the way that a fish goes towards a better place.
-    pressure
+    pressure : float, default=1.0
         From 0, where onlookers choose in proportion to the criterion, to 1, where they choose in
         proportion to its excess over the worst member's.
-    plus_plus
+    plus_plus : bool, default=True
         Start from k-means++, rather than from points drawn evenly in the data's range.
-    match
+    match : bool, default=True
         Pair two members' centres before mixing them, and mix only in one region.
-    relocate
+    relocate : bool, default=True
         Prey moves the least useful centres to regions of high error, rather than all a little.
-    lloyd_steps
+    lloyd_steps : int, default=8
         Lloyd steps in each round of refinement after a move; 0 for none.
-    moves
-        The families of moves in use.
+    moves : tuple of str, default=all
+        From "employed", "onlooker", "scout", "prey", "swarm" and "follow".
+
+    References
+    ----------
+    .. [1] Tao and Mao, Science Technology and Engineering 21(21), 2021.
+
+    Examples
+    --------
+    >>> from shoalkit import KMeans, Swarm
+    >>> model = KMeans(2, init=Swarm.published(), random_state=0).fit([[0], [1], [9], [10]])
+    >>> model.inertia_
+    1.0
     """
 
     size: int | None = None
@@ -99,16 +114,16 @@ def refined(sample: Sample, settings: Swarm, centers: np.ndarray, rival: float) 
     candidate = Partition(sample, centers, min(steps, 1))
     if not steps:
         return candidate
-    later = rival * HARTIGAN_GAIN * len(centers) / len(sample)
-    for extra in range(ROUNDS):
+    hartigan_gain = rival * MAX_HARTIGAN_GAIN * len(centers) / len(sample)
+    for extra in range(MAX_ROUNDS):
         before = candidate.cost
         candidate.lloyd(steps + extra)
         gain = before - candidate.cost
-        if candidate.cost - rival > gain + later:  # another such round would not be enough
+        if candidate.cost - rival > gain + hartigan_gain:  # another such round would not be enough
             return candidate
-        if gain <= SETTLED * before:
+        if gain <= MIN_ROUND_GAIN * before:
             break
-    candidate.hartigan(HARTIGAN_SWEEPS)
+    candidate.hartigan(MAX_HARTIGAN_SWEEPS)
     return candidate
 
 
@@ -137,7 +152,7 @@ class Forager:
         """`depth` is the most centres that one relocation takes."""
         settings, rng = self.settings, self.rng
         if settings.relocate:
-            tries = min(settings.n_try, len(self.here.centers) // 2)  # few centres, few options
+            tries = min(settings.n_try, len(self.here.centers) // 2)  # k limits the distinct tries
             return sum(self._try(self._relocated(depth)) for _ in range(tries)) > 0
         low, high = self.here.sample.bounds
         for _ in range(settings.n_try):
@@ -156,14 +171,14 @@ class Forager:
         new = here.sample.plus_plus(count, rng, here.squared, trials=int(rng.integers(1, 5)))
         crowd = Partition(here.sample, np.concatenate([here.centers, new]), steps=3)
         centers, utility = crowd.centers, crowd.utility()
-        utility *= rng.lognormal(0, DOUBT, len(utility))
-        if rng.random() < INSIST:
+        utility *= rng.lognormal(0, UTILITY_NOISE, len(utility))
+        if rng.random() < KEEP_NEW_CHANCE:
             utility[-1] = np.inf
         keep = np.ones(len(centers), bool)
         for _ in range(count):
             j = utility.argmin()
             keep[j], utility[j] = False, np.inf
-            # Two close centres each look idle, but one of them must stay.
+            # Each of two close centres has a low utility, but only while the other stays.
             apart = np.square(centers - centers[j]).sum(axis=1)
             apart[j] = np.inf
             utility[apart.argmin()] += here.cost

@@ -24,8 +24,9 @@ from shoalkit.clustering.base.population import (
 from shoalkit.clustering.kmeans.moves import Forager, Swarm, refined
 from shoalkit.runtime.tasks import Tasks
 
-NEAR_COPY = 1e-9  # relative entropy below which two members are one
-SIZE, TURNS = 3, 6  # members, and their turns in all, at an effort of 1
+MIN_RELATIVE_ENTROPY = 1e-9  # closer members differ by rounding alone, and count as copies
+# At an effort of 1: the members, and their turns in all. Tuned on benchmarks/search.py.
+SIZE, TURNS = 3, 6
 
 Found = tuple[np.ndarray, float]
 
@@ -52,7 +53,7 @@ def swarm_search(
     if generations is None:
         generations = ceil(TURNS * effort / size) if effort >= LEAST_EFFORT else 0
     scatter = Partition(tasks.shared, tasks.shared.mean[None]).cost
-    patience = max(1, ceil(sqrt(generations) - 1)) if settings.lloyd_steps else generations
+    max_idle = max(1, ceil(sqrt(generations) - 1)) if settings.lloyd_steps else generations
 
     def start(generation: Generation) -> Population:
         given = [known, *[None] * (size - 1)]
@@ -61,11 +62,11 @@ def swarm_search(
 
     def settled(population: Population) -> bool:
         idle, turns = population.idle_generations(), (len(population.history) - 1) * size
-        if population.agreement() == 1 and turns >= k * effort:  # few centres, few options
+        if population.agreement() == 1 and turns >= k * effort:  # about a turn for each centre
             return True
         agreed = population.agreement() >= 0.75
         return (
-            k == 1 or population.history[-1] == 0 or idle >= (patience if agreed else 4 * patience)
+            k == 1 or population.history[-1] == 0 or idle >= (max_idle if agreed else 4 * max_idle)
         )
 
     advance = partial(_advance, settings, scatter)
@@ -120,7 +121,7 @@ def _forage(
     others = np.flatnonzero(np.arange(len(costs)) != me)
     ahead = (costs[others] < costs[me]) | ((costs[others] == costs[me]) & (others < me))
     apart = np.array([relative_entropy(members[me], members[i], sample) for i in others])
-    spent = (turn.exhausted and ahead.any()) or (apart[ahead] < NEAR_COPY).any()
+    spent = (turn.exhausted and ahead.any()) or (apart[ahead] < MIN_RELATIVE_ENTROPY).any()
     if "scout" in moves and spent and not turn.onlooker:
         here = refined(sample, settings, _draw(settings, members.shape[1], sample, rng), np.inf)
         moves = tuple({"prey"} & set(moves))  # the other moves would lead a scout straight back
@@ -130,7 +131,7 @@ def _forage(
 
     if turn.onlooker or "employed" in moves:
         fish.bee(members[rng.choice(others)])
-    visible = others[(apart <= settings.visual * apart.max()) & (apart >= NEAR_COPY)]
+    visible = others[(apart <= settings.visual * apart.max()) & (apart >= MIN_RELATIVE_ENTROPY)]
     joined = False
     if 0 < len(visible) <= settings.crowding * len(costs) and not turn.onlooker:
         leader = visible[costs[visible].argmin()]

@@ -8,7 +8,7 @@ about the share of the column's variance that the structure explains.
 import numpy as np
 from scipy.special import chdtrc, expit, fdtrc, logit
 
-from shoalkit.clustering.base.fit import Job
+from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.base.streams import stream
 
 # All of these are empirical. `python -m benchmarks fuzzy --only weights` measures their effect.
@@ -26,12 +26,12 @@ MIN_PEAK_RATIO = 1.25  # two modes count if the lower is this many times as dens
 CORESET_CLUSTERS = 32  # the k for which the coreset of the test for modes is built
 
 
-def relevance(rows: np.ndarray, columns: np.ndarray, job: Job) -> np.ndarray:
-    """Weights from 0 to 1 for the job's `columns`, of which `rows` is a uniform sample.
+def relevance(rows: np.ndarray, columns: np.ndarray, fit: CenterFit) -> np.ndarray:
+    """Weights from 0 to 1 for the fit's `columns`, of which `rows` is a uniform sample.
 
     All are 1 if none stands out.
     """
-    (n, d), rng = rows.shape, stream(job.seed, "relevance")
+    (n, d), rng = rows.shape, stream(fit.seed, "relevance")
     if n < MIN_ROWS:
         return np.ones(d)
     effects, statistic, freedom = np.zeros((3, d))
@@ -42,7 +42,7 @@ def relevance(rows: np.ndarray, columns: np.ndarray, job: Job) -> np.ndarray:
         statistic[batch], freedom[batch] = _component_test(correlation, n)
     if (weak := np.flatnonzero(effects < MAX_EFFECT)).size:
         # Unlike the uniform sample, the coreset holds rare, distant groups.
-        sample, places = job.samples(CORESET_CLUSTERS).small, np.flatnonzero(columns)
+        sample, places = fit.samples(CORESET_CLUSTERS).small, np.flatnonzero(columns)
         for f in weak:
             if valley_chance(sample.rows[:, places[f]], sample.weights, rng) < MODE_ALPHA / d:
                 effects[f] = MAX_EFFECT

@@ -1,54 +1,56 @@
 """Feature weights: the `w` in the squared distance `sum(w * (x - c)**2)`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from shoalkit.clustering.base.fit import Job
+from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.prepare.relevance import relevance
 from shoalkit.errors import InputError
 from shoalkit.progress import stage
 from shoalkit.runtime.data.containers import Layout
 
 RULES = ("auto", "esd")
-ESD_ALPHA = 0.05
-ESD_SHARE = 0.2  # of a column's values, the most that can be outliers
+ESD_ALPHA = 0.05  # the usual significance level of Rosner's test
+MAX_OUTLIER_SHARE = 0.2  # of a column; the test needs an upper bound, and this one is generous
 
 
 def check_weights(given: Any, layout: Layout, n_features: int) -> Any:
     """A rule's name, or a weight for each column. A mapping leaves unnamed columns at 1."""
+    refusal = partial(InputError, setting="feature_weights")
     if isinstance(given, str) and given in RULES:
         return given
     if given is None:
         return np.ones(n_features)
     if hasattr(given, "keys") and all(isinstance(name, str) for name in list(given.keys())):
         if absent := [name for name in list(given.keys()) if name not in (layout.names or ())]:
-            raise InputError(f"feature_weights names columns that the data lacks: {absent}")
+            raise refusal(f"feature_weights names columns that the data lacks: {absent}")
         given = [given.get(name, 1) for name in layout.names or range(n_features)]
     try:
         weights = np.array(given, np.float64)
     except (TypeError, ValueError):
         choices = "'auto', 'esd', None or a number for each column"
-        raise InputError(f"feature_weights must be {choices}, not {given!r}") from None
+        raise refusal(f"feature_weights must be {choices}, not {given!r}") from None
     if weights.shape != (n_features,):
-        raise InputError(
+        raise refusal(
             f"feature_weights has the shape {weights.shape}, but there are {n_features} columns"
         )
     if not (valid := np.isfinite(weights) & (weights >= 0)).all():
         at = int(valid.argmin())
-        raise InputError(
+        raise refusal(
             f"the feature weight of {layout.column(at)} is {weights[at]}; "
             "weights must be finite and not negative"
         )
     if not weights.any():
-        raise InputError("feature_weights are all 0, which leaves nothing to cluster by")
+        raise refusal("feature_weights are all 0, which leaves nothing to cluster by")
     return weights
 
 
-def find_weights(rule: Any, job: Job) -> np.ndarray:
-    """The weights for a checked setting, from a job whose frame has none yet."""
-    varies, rows = job.survey.variance > 0, job.survey.sample
+def find_weights(rule: Any, fit: CenterFit) -> np.ndarray:
+    """The weights for a checked setting, from a fit whose frame has none yet."""
+    varies, rows = fit.stats.variance > 0, fit.stats.sample
     if not isinstance(rule, str):
         return rule * varies
     weights = varies.astype(np.float64)
@@ -58,7 +60,7 @@ def find_weights(rule: Any, job: Job) -> np.ndarray:
             if rule == "esd":
                 weights[varies] = 1 - esd_outliers(rows) / len(rows)
             else:
-                weights[varies] = relevance(rows, varies, job)
+                weights[varies] = relevance(rows, varies, fit)
     return weights
 
 
@@ -87,6 +89,6 @@ def esd_statistics(rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]
 
 def esd_outliers(rows: np.ndarray) -> np.ndarray:
     """The number of outliers in each column, by the generalised ESD test."""
-    statistics, critical = esd_statistics(rows, int(ESD_SHARE * len(rows)))
+    statistics, critical = esd_statistics(rows, int(MAX_OUTLIER_SHARE * len(rows)))
     ranks = np.arange(1, len(critical) + 1)[:, None]
     return (ranks * (statistics > critical[:, None])).max(axis=0, initial=0)

@@ -1,44 +1,38 @@
 """Choosing the number of clusters on a sample."""
 
-import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shoalkit.clustering import scores
+from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.base.coreset import Sample
-from shoalkit.clustering.base.fit import Job
 from shoalkit.clustering.base.partition import Partition
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.kmeans.moves import Forager, Swarm, refined
 from shoalkit.clustering.selection.evidence import Likelihood, separate_groups
+from shoalkit.clustering.selection.result import KChoice
 from shoalkit.progress import stage
 
-MOST_CLUSTERS = 256  # where the search ends if no range is given
-GROWTH = 1.12  # k rises by this factor; the gaps beside the peak are filled in afterwards
-CLEAR_FALL = 0.3  # of the score, below its peak
-CLEAR_GAIN = 1.0  # of the score over one cluster: structure, even without a dip
-CLOSE_RIVALS = 0.01  # of the score
+MAX_CLUSTERS = 256  # where the search ends if no range is given
+# The rest were tuned on the labelled sets of benchmarks/search.py. Scores are nats a row.
+K_GROWTH = 1.12  # k rises by this factor; the gaps beside the peak are filled in afterwards
+MIN_FALL_PAST_PEAK = 0.3  # the score must fall this far below its peak for the search to end
+MIN_GAIN_WITHOUT_DIP = 1.0  # over one cluster; with this much there are two groups at least
+SCORE_TIE = 0.01  # closer scores count as equal
 
 
-@dataclass
-class Choice:
-    """The chosen groups' centres in the sample's frame, and a row of scores for each k tried."""
-
-    centers: np.ndarray
-    table: list[dict[str, Any]]
-    at_edge: bool
-
-
-def choose_k(job: Job, sample: Sample, low: int, high: int | None) -> Choice:
+def choose_k(fit: CenterFit, sample: Sample, low: int, high: int | None) -> KChoice:
     """Search from `low` to `high` or, if that is None, until the score has passed its peak."""
-    if saved := job.checkpoint.get("k"):
-        return Choice(saved["centers"], json.loads(saved["table"].item()), bool(saved["at_edge"]))
-    most = max(low, min(high, len(sample)) if high else min(MOST_CLUSTERS, len(sample) // 2))
+    return fit.once("k", KChoice, partial(_choose, fit, sample, low, high))
+
+
+def _choose(fit: CenterFit, sample: Sample, low: int, high: int | None) -> KChoice:
+    most = max(low, min(high, len(sample)) if high else min(MAX_CLUSTERS, len(sample) // 2))
     with stage("Choosing k") as report:
-        scan = _Scan(sample, job.seed, job.frame.unit, report)
+        scan = _Scan(sample, fit.seed, fit.frame.unit, report)
         scan.climb(low, most, until_past_peak=high is None)
         scan.close_in(low, most)
         peak = scan.peak()
@@ -48,18 +42,17 @@ def choose_k(job: Job, sample: Sample, low: int, high: int | None) -> Choice:
         report(0, f"k = {len(centers)}")
     table = [scan.rows[k] for k in sorted(scan.rows)]
     at_edge = low < most and (peak == most or 1 < len(centers) == low)
-    job.checkpoint.put("k", centers=centers, table=json.dumps(table), at_edge=at_edge)
-    return Choice(centers, table, at_edge)
+    return KChoice(len(centers), table, at_edge, centers)
 
 
-def keeps_groups(sample: Sample, choice: Choice, centers: np.ndarray) -> bool:
-    """Whether other centres describe the sample's groups about as well as the chosen ones.
+def keeps_groups(sample: Sample, groups: np.ndarray, centers: np.ndarray) -> bool:
+    """Whether other centres describe the sample's groups about as well as their own centres.
 
     With unequal groups, the lowest sum of squares can split one and merge two others.
     """
     score = Likelihood(sample)
-    chosen, other = Partition(sample, choice.centers, steps=10), Partition(sample, centers)
-    return score(other.labels) >= score(chosen.labels) - CLOSE_RIVALS
+    chosen, other = Partition(sample, groups, steps=10), Partition(sample, centers)
+    return score(other.labels) >= score(chosen.labels) - SCORE_TIE
 
 
 class _Scan:
@@ -80,15 +73,15 @@ class _Scan:
             here = self._visit(k, centers)
             centers, peak = here.centers, self.peak()
             seen.append(self.rows[k]["score"])
-            fallen = seen[-1] < self.rows[peak]["score"] - CLEAR_FALL
+            fallen = seen[-1] < self.rows[peak]["score"] - MIN_FALL_PAST_PEAK
             past = fallen and k >= 2 * peak + 10 and seen[-1] <= seen[-4]
             exact = here.cost <= 1e-24 * self.sample.weights.sum()  # a centre for each distinct row
             if k == most or exact or (until_past_peak and past):
                 return
-            k = min(most, max(k + 1, round(k * GROWTH)))
+            k = min(most, max(k + 1, round(k * K_GROWTH)))
 
     def close_in(self, low: int, most: int) -> None:
-        """Start the peak's neighbours from it, and it from them, until the peak stays put."""
+        """Try the values of k beside the peak, and the peak again from each, until it stays."""
         done = set()
         while (peak := self.peak()) not in done:
             done.add(peak)
@@ -100,12 +93,12 @@ class _Scan:
         """The centres of the separate groups among the peak's clusters."""
         peak, sample = self.peak(), self.sample
         best = self.rows[peak]["score"]
-        fewest = 2 if low == 1 and best - self.rows[1]["score"] > CLEAR_GAIN else low
+        fewest = 2 if low == 1 and best - self.rows[1]["score"] > MIN_GAIN_WITHOUT_DIP else low
         labels = separate_groups(Partition(sample, self.centers[peak]), fewest)
-        # A small group may have a centre of its own only where large ones have several.
+        # A small group may get its own centre only at a higher k, where large ones are split.
         for k in [k for k in sorted(self.rows) if peak < k <= 2 * peak + 2 and peak > 1]:
             rival = separate_groups(Partition(sample, self.centers[k]), fewest)
-            if (score := self.score(rival)) > best + CLOSE_RIVALS:
+            if (score := self.score(rival)) > best + SCORE_TIE:
                 labels, best = rival, score
         masks = (labels == j for j in range(labels.max() + 1))
         centers = np.array([np.average(sample.rows[m], 0, sample.weights[m]) for m in masks])

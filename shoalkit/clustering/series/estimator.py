@@ -1,6 +1,7 @@
 """The estimator for time series."""
 
 import warnings
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,24 +9,29 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from shoalkit.clustering.base import settings
-from shoalkit.clustering.base.checkpoint import Checkpoint
 from shoalkit.clustering.base.estimator import Clusterer
+from shoalkit.clustering.base.first_pass import Scanner
+from shoalkit.clustering.base.fit import Fit
+from shoalkit.clustering.base.projection import project
 from shoalkit.clustering.base.streams import stream
+from shoalkit.clustering.selection.result import KChoice
 from shoalkit.clustering.series import passes
 from shoalkit.clustering.series.choice import MOST_CLUSTERS, choose_k
 from shoalkit.clustering.series.graph import Graph
+from shoalkit.clustering.series.inputs import as_series
 from shoalkit.clustering.series.metrics import METRICS, Matcher, Metric, typical
 from shoalkit.clustering.series.subclusters import (
     ALIKE,
     Compressor,
     Subclusters,
     automatic_threshold,
+    normalized,
     unit,
 )
 from shoalkit.clustering.series.update import absorb, extend, revise
 from shoalkit.errors import InputError
-from shoalkit.progress import show_progress, stage
-from shoalkit.runtime.data.containers import Data, as_data
+from shoalkit.progress import stage
+from shoalkit.runtime.data.containers import Data
 
 MAX_PROTOTYPES = 4096  # the work on them grows with the square or the cube
 
@@ -36,45 +42,95 @@ class SeriesClusterer(Clusterer):
     Series may differ in length: pass a list, or pad rows with NaN. All are stretched to the width
     of the first data, and gaps inside a series are interpolated.
 
+    The series are compressed into subclusters, block by block, and those are clustered [1]_.
+
     Parameters
     ----------
-    n_clusters : int or "auto"
-        "auto" takes the number of clearly separate groups in `k_range` (1 to 40 by default).
-    metric : "dtw", "shape" or "euclidean"
+    n_clusters : int or "auto", default="auto"
+        "auto" takes the number of clearly separate groups in `k_range`.
+    metric : {"dtw", "shape", "euclidean"}, default="dtw"
         Forgive local warps, forgive a shift of any size, or compare time step by time step.
-    window : float
+    window : float, default=0.15
         The furthest that DTW moves a value, as a share of the length.
-    threshold : "auto" or a number between 0 and 1
+    threshold : float or "auto", default="auto"
         The mean similarity, (1 + correlation) / 2, at which a series joins a subcluster.
-    max_prototypes : int
+    max_prototypes : int, default=512
         The most subclusters that are kept; the closest merge to stay within it.
-    linkage : "graph" or "average"
+    linkage : {"graph", "average"}, default="graph"
         Cut the subclusters' neighbour graph, or join them by average linkage.
-    missing : "skip" or "error"
+    k_range : (int, int), default=None
+        The lowest and highest k for `n_clusters="auto"`; None means 1 to 40.
+    missing : {"skip", "error"}, default="skip"
         "skip" fills gaps and labels a series with no value -1; "error" refuses any NaN.
-    k_range, checkpoint, random_state, n_jobs, memory_limit, feature_dim, verbose
-        As for `KMeans`. `feature_dim` is the time dimension.
+    checkpoint : path, default=None
+        A file that keeps progress. The same fit resumes from it; any other is refused.
+    random_state : int, numpy.random.Generator or RandomState, default=None
+        The same seed gives the same result on any number of threads or workers.
+    n_jobs : int, default=None
+        Threads. None takes the CPUs that this process was given, at most 8 on a login node.
+    memory_limit : int or str, default=None
+        Bytes, or a size such as "4GB", for this process or each worker. Blocks that do not fit
+        are read again on each pass.
+    feature_dim : str, default=None
+        The dimension of xarray input that holds time: by default "feature", else the last.
+    verbose : bool, default=False
+        Show progress.
 
     Attributes
     ----------
-    labels_
+    labels_ : array of int32, shape (n_series,)
         For the series of the latest call.
-    n_clusters_, sizes_, n_samples_, n_skipped_
-        Over all calls, each series counted as it was labelled then.
-    shapes_, spread_
-        The mean and standard deviation of each cluster's aligned series, in z-scores.
-    cluster_centers_
+    cluster_centers_ : ndarray of shape (n_clusters, n_times)
         The shapes at their clusters' mean level and amplitude, in the input's units.
-    distortion_
+    shapes_, spread_ : ndarray of shape (n_clusters, n_times)
+        The mean and standard deviation of each cluster's aligned series, in z-scores.
+    sizes_ : ndarray of shape (n_clusters,)
+        Over all calls, each series counted as it was labelled then.
+    n_clusters_, n_samples_, n_skipped_ : int
+        The clusters, and the series seen and left out over all calls.
+    distortion_ : float
         The sum of squared Euclidean distances from the z-scored series to their clusters' shapes.
-    n_prototypes_, threshold_, scores_
-        The subclusters, and how closely they stand for the series.
-    k_scores_, k_at_edge_
-        With automatic k: each k's separation, and whether the winner was the last.
+    n_prototypes_ : int
+        The number of subclusters.
+    threshold_ : float
+        The threshold that was used.
+    scores_ : dict
+        How closely the subclusters stand for the series.
+    k_scores_ : list of dict
+        With automatic k, the separation and contrast of each k tried.
+    k_at_edge_ : bool
+        With automatic k, whether the range may have cut the search short.
+
+    References
+    ----------
+    .. [1] Chen, Ke and Xu, Modern Electronics Technique, 2016,
+       doi:10.16652/j.issn.1004-373x.2016.14.002.
+
+    Examples
+    --------
+    >>> from shoalkit import SeriesClusterer
+    >>> rising = [[1, 2, 3, 4], [10, 20, 30, 41], [5, 6, 8, 9]]
+    >>> falling = [[4, 3, 2, 1], [90, 70, 40, 10]]
+    >>> model = SeriesClusterer(2, random_state=0).fit(rising + falling)
+    >>> model.labels_.tolist()
+    [0, 0, 0, 1, 1]
+    >>> model.predict([[7, 5, 2, 0]]).tolist()
+    [1]
     """
 
-    n_clusters_: int
-    sizes_: np.ndarray
+    kind = "series"
+    _stored_arrays = Clusterer._stored_arrays | {
+        "shapes_": ("shapes", ("cluster", "feature")),
+        "spread_": ("spread", ("cluster", "feature")),
+        "subcluster_labels_": ("subcluster_labels", ("subcluster",)),
+        "subcluster_counts_": ("subcluster_counts", ("subcluster",)),
+        "subcluster_sums_": ("subcluster_sums", ("subcluster", "feature")),
+        "subcluster_squares_": ("subcluster_squares", ("subcluster", "feature")),
+        "subcluster_levels_": ("subcluster_levels", ("subcluster", "moment")),
+    }
+    _stored_values = (*Clusterer._stored_values, "threshold_", "distortion_", "provisional_")
+
+    distortion_: float
 
     def __init__(
         self,
@@ -110,25 +166,39 @@ class SeriesClusterer(Clusterer):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Cluster the series in X. `y` is ignored."""
-        return self._learn(X, {}, Checkpoint(self.checkpoint))
+        """Cluster the series in X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_series, n_times), or a list of series
+            In any container that `KMeans` takes.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        return self._learn(X)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add series without needing the earlier ones. Clusters keep their numbers.
+        """Add series without needing the earlier ones.
 
-        A clearly separate new shape gets the next number, even beyond a given `n_clusters`.
+        Clusters keep their numbers. A clearly separate new shape gets the next number, even
+        beyond a given `n_clusters`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_series, n_times), or a list of series
+        y : ignored
+
+        Returns
+        -------
+        self
         """
-        if not self.__sklearn_is_fitted__():
-            self.fit(X).provisional_ = True
-            return self
-        return self._learn(X, dict(vars(self)), Checkpoint())
-
-    def predict(self, X: Any) -> Any:
-        """Each series' cluster, or -1 for one with no value. Lazy for lazy input."""
-        check_is_fitted(self)
-        data, missing = self._series(X)
-        matcher = Matcher(self._metric, self._subclusters, self.subcluster_labels_, missing)
-        return data.per_row(matcher, np.int32, missing=missing, n_jobs=self.n_jobs)
+        if self.__sklearn_is_fitted__():
+            return self._learn(X, update=True)
+        self.fit(X).provisional_ = True
+        return self
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | {
@@ -153,77 +223,39 @@ class SeriesClusterer(Clusterer):
             "distortion": self.distortion_,
         }
 
-    def _learn(self, X: Any, before: dict[str, Any], checkpoint: Checkpoint) -> Self:
-        """Fit on top of the attributes `before`. Nothing changes unless everything succeeds."""
-        self._check_settings()
-        data, missing = self._series(X)
-        seed = before["seed_"] if before else self._choose_seed(checkpoint)
-        length = before.get("n_features_in_", data.n_features)
-        about = {"estimator": type(self).__name__, **self._settings(), "random_state": seed}
-        checkpoint.claim(about)
-
-        with show_progress(self.verbose), self._open(data, None) as runtime:
-            with stage("Reading"):
-                seen = passes.survey(
-                    runtime, data.layout, missing, length, self.max_prototypes, seed
-                )
-            checkpoint.claim(about, seen.fingerprint)
-            earlier = self._subclusters if before else None
-            compressor = self._compressor(seen, earlier, seed)
-            with stage("Compressing"):
-                if saved := checkpoint.get("subclusters"):
-                    found = Subclusters(**saved)
-                else:
-                    found = passes.compress(runtime, compressor, length, seed)
-                    checkpoint.put("subclusters", **vars(found))
-                    checkpoint.flush()
-            with stage("Clustering"):
-                found, fitted = self._cluster(found, earlier, compressor)
-            matcher = Matcher(self._metric, found, fitted["subcluster_labels_"], missing)
-            with stage("Labelling"):
-                labels, sizes, distortion = passes.label(
-                    runtime, matcher, fitted["shapes_"], keep=not data.lazy
-                )
-
-        if labels is None:
-            labels = data.per_row(matcher, np.int32, missing=missing)
-        else:
-            labels = data.in_kind(labels.reshape(data.array.shape[:-1]))
-        if before:
-            sizes[: self.n_clusters_] += self.sizes_
-        else:
-            self._forget()
-            if data.layout.names:
-                self.feature_names_in_ = np.array(data.layout.names, object)
-        self.__dict__.update(fitted)
-        self.labels_, self.sizes_, self.n_clusters_ = labels, sizes, len(sizes)
-        self.n_features_in_, self.seed_, self.threshold_ = length, seed, compressor.threshold
-        self.n_samples_: int = before.get("n_samples_", 0) + seen.n_rows
-        self.n_skipped_: int = before.get("n_skipped_", 0) + seen.n_skipped
-        self.distortion_: float = before.get("distortion_", 0.0) + distortion
-        self.fingerprint_ = seen.fingerprint
-        self.worker_seconds_, self.moves_ = runtime.busy, runtime.moves
-        return self
-
-    def _compressor(
-        self, seen: passes.Survey, earlier: Subclusters | None, seed: int
-    ) -> Compressor:
-        n, k = seen.n_rows - seen.n_skipped, self._k_bounds()[0]
+    def _fit(self, fit: Fit, data: Data) -> np.ndarray | None:
+        earlier = self._subclusters if self.__sklearn_is_fitted__() else None
+        compressor = self._compressor(fit, earlier)
+        with stage("Compressing"):
+            arguments = fit.runtime, compressor, self.n_features_in_, fit.seed
+            batch = fit.once("subclusters", Subclusters, partial(passes.compress, *arguments))
+        with stage("Clustering"):
+            self._cluster(batch, earlier, compressor)
+        with stage("Labelling"):
+            labels, sizes, distortion = passes.label(
+                fit.runtime, self._matcher(data), self.shapes_, keep=not data.lazy
+            )
         if earlier:
-            n += int(earlier.counts.sum())
-        elif k > n:
-            raise InputError(f"cannot make {k:,} clusters from n_samples={n:,} usable series")
+            sizes[: len(self.sizes_)] += self.sizes_
+            distortion += self.distortion_
+        self.sizes_, self.distortion_, self.threshold_ = sizes, distortion, compressor.threshold
+        return labels
+
+    def _compressor(self, fit: Fit, earlier: Subclusters | None) -> Compressor:
+        room = self.max_prototypes
         if not isinstance(self.threshold, str):
-            return Compressor(float(self.threshold), self.max_prototypes)
-        if n <= (room := self.max_prototypes):
+            return Compressor(float(self.threshold), room)
+        if fit.stats.n_usable + (earlier.counts.sum() if earlier else 0) <= room:
             return Compressor(ALIKE, room)
-        pool = np.concatenate([seen.sample, unit(earlier.means)]) if earlier else seen.sample
-        return Compressor(automatic_threshold(stream(seed, "pool").permutation(pool)[:room]), room)
+        pool = normalized(fit.stats.sample, self.n_features_in_)[1]
+        pool = np.concatenate([pool, unit(earlier.means)]) if earlier else pool
+        pool = stream(fit.seed, "pool").permutation(pool)[:room]
+        return Compressor(automatic_threshold(pool), room)
 
     def _cluster(
         self, found: Subclusters, earlier: Subclusters | None, compressor: Compressor
-    ) -> tuple[Subclusters, dict[str, Any]]:
-        """All subclusters, and the fitted attributes that describe them and their clusters."""
+    ) -> None:
+        """Set all subclusters, and their clusters."""
         automatic, (low, high) = self.n_clusters == "auto", self._k_bounds()
         if earlier:
             found, history = absorb(compressor, earlier, self.subcluster_labels_, found)
@@ -244,7 +276,7 @@ class SeriesClusterer(Clusterer):
                 f"only {len(found)} of the {low} clusters are real: "
                 "the series form no more subclusters at this threshold"
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
         if earlier:
             # A model that `partial_fit` began may not have seen all of its n_clusters shapes yet.
             provisional = not automatic and hasattr(self, "provisional_")
@@ -258,48 +290,53 @@ class SeriesClusterer(Clusterer):
         else:  # numbered from the largest
             clusters = partition(min(natural, len(found)))
             clusters = np.argsort(np.argsort(-np.bincount(clusters, found.counts)))[clusters]
-        fitted = self._describe(found, clusters, distances)
+        self._describe(found, clusters, distances)
         if automatic:
-            fitted |= {"k_scores_": k_scores, "k_at_edge_": low < natural == most}
-        return found, fitted
+            self._keep_choice(KChoice(natural, k_scores, low < natural == most))
 
-    def _describe(
-        self, found: Subclusters, clusters: np.ndarray, distances: np.ndarray
-    ) -> dict[str, Any]:
+    def _describe(self, found: Subclusters, clusters: np.ndarray, distances: np.ndarray) -> None:
         members = [np.flatnonzero(clusters == j) for j in range(clusters.max() + 1)]
         outlines = [typical(self._metric, found, group, distances) for group in members]
-        shapes, spread = np.stack(outlines, axis=1)
+        self.shapes_, self.spread_ = np.stack(outlines, axis=1)
         totals = found.merged(clusters)
         level, amplitude = totals.levels.T[:, :, None] / totals.counts[:, None]
-        return {
-            **{f"subcluster_{name}_": values for name, values in vars(found).items()},
-            "subcluster_labels_": clusters,
-            "shapes_": shapes,
-            "spread_": spread,
-            "cluster_centers_": level + amplitude * shapes,
-        }
+        self.cluster_centers_, self.subcluster_labels_ = level + amplitude * self.shapes_, clusters
+        for name, values in vars(found).items():
+            setattr(self, f"subcluster_{name}_", values)
 
-    def _series(self, X: Any) -> tuple[Data, str]:
-        """The input as rows, and what a NaN in them then means."""
-        pandas_column = getattr(X, "ndim", 0) == 1 and getattr(X, "dtype", None) == np.dtype("O")
-        if (isinstance(X, list | tuple) or pandas_column) and len(X):
-            try:
-                lengths = [len(series) for series in X]
-            except TypeError:
-                return as_data(X), self.missing
-            rows = np.zeros((len(X), max(lengths)))
-            for i, series in enumerate(X):
-                try:
-                    rows[i, : lengths[i]] = series
-                except (TypeError, ValueError) as error:
-                    raise InputError(f"series {i:,} is not a list of numbers: {error}") from None
-            data = as_data(rows)
-            data.layout.check(rows, data.layout.row, self.missing)
-            rows[np.arange(rows.shape[1]) >= np.c_[lengths]] = np.nan
-            return data, "skip"
-        if isinstance(X, np.ndarray) and X.ndim == 3 and 1 in X.shape[1:]:
-            X = X.reshape(len(X), -1)  # as tslearn and aeon hold series with one channel
-        return as_data(X, self.feature_dim), self.missing
+    def _projection(self) -> dict[str, Any]:
+        """No sample is kept, so the subclusters stand for the series."""
+        found, labels, length = self._subclusters, self.subcluster_labels_, self.n_features_in_
+        means = found.means * np.sqrt(length)
+        # `shapes_` are means of aligned series, so they need not lie among these points.
+        totals = [(labels == j) * found.counts for j in range(self.n_clusters_)]
+        centers = [
+            np.average(means, axis=0, weights=counts) if counts.any() else shape
+            for counts, shape in zip(totals, self.shapes_, strict=True)
+        ]
+        return project(means, labels, np.array(centers), np.ones(length))
+
+    def _labels(self, data: Data) -> Any:
+        missing = self._missing(data)
+        return data.per_row(self._matcher(data), np.int32, missing=missing, n_jobs=self.n_jobs)
+
+    def _matcher(self, data: Data) -> Matcher:
+        clusters = self.subcluster_labels_
+        return Matcher(self._metric, self._subclusters, clusters, self._missing(data))
+
+    def _scanner(self, data: Data, seed: int) -> Scanner:
+        return passes.SeriesScanner(data.layout, self._missing(data), seed, self.max_prototypes)
+
+    def _missing(self, data: Data) -> str:
+        """Padding is no missing value, and a list's own values were checked as it was padded."""
+        return "skip" if data.padded else self.missing
+
+    def _as_data(self, X: Any) -> Data:
+        return as_series(X, self.feature_dim, self.missing)
+
+    def _like_fitted(self, X: Any) -> Data:
+        check_is_fitted(self)
+        return self._as_data(X)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -309,11 +346,12 @@ class SeriesClusterer(Clusterer):
         for name in ["window"] if self.threshold == "auto" else ["window", "threshold"]:
             settings.check_number(name, value := getattr(self, name), 0)
             if value > 1:
-                raise InputError(f"{name} must be between 0 and 1, not {value!r}")
+                raise InputError(f"{name} must be between 0 and 1, not {value!r}", name)
         if not (k := self._k_bounds()[0]) <= self.max_prototypes <= MAX_PROTOTYPES:
             raise InputError(
                 f"max_prototypes is {self.max_prototypes:,}; it must be from the number of "
-                f"clusters ({k:,}) to {MAX_PROTOTYPES:,}"
+                f"clusters ({k:,}) to {MAX_PROTOTYPES:,}",
+                "max_prototypes",
             )
 
     @property
@@ -324,8 +362,3 @@ class SeriesClusterer(Clusterer):
     def _subclusters(self) -> Subclusters:
         names = Subclusters.__dataclass_fields__
         return Subclusters(*(getattr(self, f"subcluster_{name}_") for name in names))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing == "skip"
-        return tags

@@ -1,63 +1,41 @@
-"""The three passes over the series: survey, compress, label."""
+"""The three passes over the series: scan, compress, label."""
 
-import hashlib
 import warnings
 import zlib
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from shoalkit.clustering.base.first_pass import BlockScan, Scanner
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.series.metrics import Matcher
 from shoalkit.clustering.series.subclusters import Compressor, Subclusters, normalized
-from shoalkit.errors import InputError
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block
-from shoalkit.runtime.data.containers import Layout
-
-NAMED = 5  # empty series that a warning names
 
 # Summaries of aligned runs of 2^level blocks, by (level, the run's number).
 Runs = dict[tuple[int, int], Subclusters]
 
 
-@dataclass
-class Survey:
-    n_rows: int
-    n_skipped: int
-    fingerprint: str
-    sample: np.ndarray  # unit series
+class SeriesScanner(Scanner):
+    """A series is usable unless all of its values are missing."""
 
+    def scan(self, block: Block, share: float) -> BlockScan:
+        rows, empty = block.rows, np.zeros(len(block.rows), bool)
+        if not self.complete(block).all():
+            empty = np.isnan(rows).all(axis=1)
+        usable = stream(self.seed, "survey", block.index).permutation(np.flatnonzero(~empty))
+        sample = rows[usable[: int(np.ceil(share * len(rows)))]]
+        masked, checksum = self.layout.masked_cells(rows[empty]), zlib.crc32(rows.data)
+        return BlockScan(
+            np.flatnonzero(empty), masked, len(usable), checksum, sample, np.ones(len(sample))
+        )
 
-def survey(
-    runtime: Runtime, layout: Layout, missing: str, length: int, size: int, seed: int
-) -> Survey:
-    n = runtime.n_rows
-    work = partial(_survey_block, layout, missing, length, size / n, seed)
-    checks, counts, surprises, rows, samples = zip(*runtime.collect("survey", work), strict=True)
-    if sum(counts) == n:
-        raise InputError("there is nothing to cluster: every series is all missing values (NaN)")
-    if count := sum(surprises):
-        names = ", ".join(layout.row(int(row)) for row in np.concatenate(rows)[:NAMED])
-        message = f"{count:,} of {n:,} series have only missing values and get label -1: {names}"
-        warnings.warn(message + ", ..." * (count > NAMED), UserWarning, stacklevel=4)
-    digest = hashlib.sha256(f"{n} {runtime.dtype} {checks}".encode()).hexdigest()[:32]
-    return Survey(n, sum(counts), digest, np.concatenate(samples))
-
-
-def _survey_block(
-    layout: Layout, missing: str, length: int, share: float, seed: int, block: Block
-) -> tuple[Any, ...]:
-    rows, empty = block.rows, np.zeros(len(block.rows), bool)
-    if not layout.check(rows, lambda i: layout.row(block.start + i), missing).all():
-        empty = np.isnan(rows).all(axis=1)
-    usable, count = np.flatnonzero(~empty), int(empty.sum())
-    picks = stream(seed, "survey", block.index).permutation(usable)
-    sample = normalized(rows[picks[: int(np.ceil(share * len(rows)))]], length)[1]
-    named = block.start + np.flatnonzero(empty)[:NAMED]
-    return zlib.crc32(rows.data), count, count - layout.expected_gaps(rows[empty]), named, sample
+    def warn(self, count: int, total: int, rows: list[str]) -> None:
+        names = ", ".join(rows) + ", ..." * (count > len(rows))
+        message = f"{count:,} of {total:,} series have only missing values and get label -1"
+        warnings.warn(f"{message}: {names}", UserWarning, stacklevel=5)
 
 
 def compress(runtime: Runtime, compressor: Compressor, length: int, seed: int) -> Subclusters:

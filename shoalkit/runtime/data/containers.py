@@ -53,7 +53,7 @@ class Layout:
             raise InputError(f"{row(int(i))}, {self.column(int(f))} holds {what}")
         return finite.all(axis=1)
 
-    def expected_gaps(self, incomplete: np.ndarray) -> int:
+    def masked_cells(self, incomplete: np.ndarray) -> int:
         """How many of these rows are wholly masked grid cells, which need no warning."""
         return int(np.isnan(incomplete).all(axis=1).sum()) if len(self.dims) > 1 else 0
 
@@ -71,6 +71,7 @@ class Data:
     array: Any
     layout: Layout = field(default_factory=Layout)
     labelled: Any = None  # the xarray input, transposed like `array`
+    padded: bool = False  # whether rows of unequal length were filled up with NaN
 
     @property
     def lazy(self) -> bool:
@@ -207,7 +208,7 @@ class _Apply:
         complete = self.layout.check(rows, where, self.missing)
         if (failed & complete).any():
             raise InputError(f"{where(int((failed & complete).argmax()))} is too large to square")
-        return values, int(failed.sum()) - self.layout.expected_gaps(rows[failed])
+        return values, int(failed.sum()) - self.layout.masked_cells(rows[failed])
 
 
 def _corner(info: dict[str, Any]) -> list[int]:

@@ -18,7 +18,7 @@ def model(path=None, **settings):
 def test_a_fit_resumes_where_it_stopped(tmp_path, monkeypatch, stage, saves, seed):
     path, put, stages = tmp_path / "fit", Checkpoint.put, []
     monkeypatch.setattr(checkpoint, "MIN_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "MAX_SHARE", np.inf)
+    monkeypatch.setattr(checkpoint, "MAX_WRITING_SHARE", np.inf)
 
     def put_then_stop(self, name, **arrays):
         put(self, name, **arrays)

@@ -17,6 +17,7 @@ from benchmarks import shapes
 from shoalkit import InputError, SeriesClusterer
 from shoalkit.clustering.base.stored import from_dataset
 from shoalkit.clustering.series import metrics, passes, subclusters
+from shoalkit.runtime.data.blocks import block_edges
 
 METRICS = ["dtw", "shape", "euclidean"]
 
@@ -271,7 +272,7 @@ def test_a_stored_model_goes_on_as_the_original_does():
 def test_a_checkpoint_spares_compression_and_refuses_other_data(tmp_path, monkeypatch):
     X = three_shapes(900)[0]
     model = SeriesClusterer(3, checkpoint=tmp_path / "saved.npz").fit(X)
-    monkeypatch.delattr(passes, "compress")
+    monkeypatch.setattr(passes, "compress", lambda *_: pytest.fail("compressed again"))
     np.testing.assert_array_equal(clone(model).fit(X).shapes_, model.shapes_)
     with pytest.raises(InputError, match="data has changed"):
         clone(model).fit(X[::-1])
@@ -289,9 +290,10 @@ def test_a_grid_keeps_its_coordinates():
 
 def test_threads_and_dask_agree():
     X = shapes.events(70_000, 48)[0]
-    X[:18_000] = np.nan  # a whole block
+    empty = block_edges(*X.shape)[1] + 500  # a whole block, and part of the next
+    X[:empty] = np.nan
     model = SeriesClusterer(4, max_prototypes=128, random_state=1, n_jobs=1)
-    with pytest.warns(UserWarning, match="18,000 of 70,000"):
+    with pytest.warns(UserWarning, match=f"{empty:,} of 70,000"):
         expected = clone(model).fit(X)
         others = [clone(model).set_params(n_jobs=3).fit(X)]
         options = {
@@ -311,8 +313,9 @@ def test_threads_and_dask_agree():
 
 def test_public_sets_beat_the_published_peers(shared_data):
     scores = []
-    for train in sorted((shared_data / "timeseries").glob("*_TRAIN.tsv.gz")):
+    for name in "CBF Chinatown ECG200 GunPoint ItalyPowerDemand SyntheticControl Trace".split():  # noqa: SIM905
+        train = shared_data / "timeseries" / f"{name}_TRAIN.tsv.gz"
         table = np.vstack([np.loadtxt(train), np.loadtxt(str(train).replace("TRAIN", "TEST"))])
         model = SeriesClusterer(len(set(table[:, 0])), random_state=0)
         scores.append(ari(table[:, 0], model.fit_predict(table[:, 1:])))
-    assert len(scores) == 7 and np.mean(scores) > 0.38
+    assert np.mean(scores) > 0.38
