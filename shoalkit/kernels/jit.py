@@ -31,6 +31,9 @@ _lock = threading.Lock()
 
 # For functions that only kernels call. Leaving out the wrapper for Python shortens compiling.
 helper = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+# For helpers that neither make nor return arrays. It spares them numba's atomic reference counts,
+# which LLVM fails to remove from loops with many branches.
+borrowing_helper = numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

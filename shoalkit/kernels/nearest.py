@@ -26,22 +26,21 @@ from shoalkit.kernels.simd import (
     where,
 )
 from shoalkit.kernels.sums import COUNT, WEIGHT, add_row, recenter
-from shoalkit.kernels.tiles import distance, fill_tile
+from shoalkit.kernels.tiles import (
+    FAR_CENTER,
+    FAR_ROW,
+    ROUNDOFF,
+    append_set_bits,
+    distance,
+    fill_tile,
+)
 
 BATCH = 4096  # rows whose slack is checked at once; their labels and slack fill a 32 kB cache
-ROUNDOFF = 2.0**-24  # float32's largest relative rounding error
-# Limits on squared norms in the frame, which keep scores below float32's 3e38. A centre beyond
-# FAR_CENTER gets that score for every row. It cannot be nearest to a row within FAR_ROW, and other
-# rows are decided in float64.
-FAR_CENTER, FAR_ROW = 1e36, 1e30
 # Sums hold 53 bits more than float64. Subtracting a row that is 1e9 (30 bits) times as long or as
 # heavy as the rest uses up most of those, so the sums are then recomputed.
 HUGE_NORM, HUGE_WEIGHT = 1e18, 1e9
 
 SCAN = max(LANES, 8)
-# Where each byte has set bits, and how many: this turns a mask into indices without a branch.
-_BITS = np.arange(256)[:, None] >> np.arange(8) & 1
-SET_BITS, BIT_COUNT = np.argsort(-_BITS, kind="stable").astype(np.int32), _BITS.sum(axis=1)
 
 
 @kernel
@@ -179,11 +178,7 @@ def _unsettled(
         lost = lookup(few, clusters) if len(drift) == SCAN else lookup(drift, clusters)
         lefts = load(slack, at, SCAN) * kept - lost
         store(slack, at, lefts)
-        unsettled = ~bits(lefts > 0)
-        for eight in range(0, SCAN, 8):
-            pattern = np.uint64(unsettled >> eight & 255)
-            store(picks, n, load(SET_BITS, np.int64(pattern) * 8, 8) + (at + eight))
-            n += BIT_COUNT[pattern]
+        n = append_set_bits(~bits(lefts > 0), SCAN, at, picks, n)
     for i in range(np.uint64(whole), np.uint64(stop)):
         left = slack[i] * kept - drift[np.uint64(labels[i] + 1)]
         slack[i] = left

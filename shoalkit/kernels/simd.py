@@ -1,6 +1,6 @@
 """A vector type for numba, lowered to portable LLVM vector instructions.
 
-Vectors take `+ - * /` and `< > ==`, with each other or with a scalar on the right. A vector may
+Vectors take `+ - * /` and `< <= > ==`, with each other or with a scalar on the right. A vector may
 be wider than a register; LLVM then spreads it over several. Memory is addressed by the flat
 position in a C-ordered array, unchecked.
 """
@@ -24,6 +24,15 @@ LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 TILE = LANES * (4 if {"+avx512f", "+neon"} & _FEATURES else 2)
 # float64 values handled at once. The same on every CPU, so that sums round alike everywhere.
 WIDE = 8
+
+# The register's bits, and by lane width the instructions that multiply and add neighbouring lanes.
+_PAIR_PRODUCTS = (
+    (512, {8: "llvm.x86.avx512.pmaddubs.w.512", 16: "llvm.x86.avx512.pmaddw.d.512"})
+    if "+avx512bw" in _FEATURES
+    else (256, {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx2.pmadd.wd"})
+    if "+avx2" in _FEATURES
+    else None
+)
 
 _I32 = ir.IntType(32)
 _sized = intrinsic(prefer_literal=True)  # the number of lanes must be a constant
@@ -112,6 +121,7 @@ _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, _either(ir.IRBuilder.mul, ir.IRBuilder.fmul))
 _define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
+_define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), compares=True)
 _define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
 _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), compares=True)
 
@@ -204,12 +214,14 @@ def transpose(_: Any, lines: Any, target: Any, at: Any, stride: Any) -> Any:
 
 @intrinsic
 def cast(_: Any, vector: Any, kind: Any) -> Any:
-    """Floats as `np.float32`, `np.float64` or the type of an array."""
+    """Floats or integers as `np.float32`, `np.float64` or the type of an array."""
     result = Vector(kind.dtype, vector.count)
 
     @lowering
     def lower(code: Emitter, *args: Any) -> Any:
         builder = code.builder
+        if isinstance(vector.dtype, types.Integer):
+            return builder.sitofp(args[0], code.llvm_type(result))
         resize = builder.fpext if result.dtype > vector.dtype else builder.fptrunc
         return args[0] if result == vector else resize(args[0], code.llvm_type(result))
 
@@ -234,21 +246,28 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     return _lanewise(a if isinstance(a, Vector) else b, (mask, a, b), ir.IRBuilder.select)
 
 
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
 @intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Any:
     """The smaller; `b` if either is NaN."""
-    return _lanewise(a, (a, b), lambda ir, x, y: ir.select(ir.fcmp_ordered("<", x, y), x, y))
+    return _lanewise(a, (a, b), _smaller)
 
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The larger; `b` if either is NaN."""
-    return _lanewise(a, (a, b), lambda ir, x, y: ir.select(ir.fcmp_ordered(">", x, y), x, y))
+    return _lanewise(a, (a, b), _larger)
 
 
-@intrinsic
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes: the upper half is added to the lower until one lane is left."""
+def _reduction(vector: Vector, combine: Callable[..., Any]) -> Any:
+    """Combine the upper half of the lanes with the lower, until one lane is left."""
 
     @lowering
     def lower(code: Emitter, *args: Any) -> Any:
@@ -257,10 +276,113 @@ def total(_: Any, vector: Any) -> Any:
         while half := value.type.count // 2:
             low = builder.shuffle_vector(value, value, _numbers(range(half)))
             high = builder.shuffle_vector(value, value, _numbers(range(half, 2 * half)))
-            value = builder.fadd(low, high)
+            value = combine(builder, low, high)
         return builder.extract_element(value, _I32(0))
 
     return vector.dtype(vector), lower
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+    return _reduction(vector, ir.IRBuilder.fadd)
+
+
+@intrinsic
+def smallest(_: Any, vector: Any) -> Any:
+    return _reduction(vector, _smaller)
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    return _reduction(vector, _larger)
+
+
+@_sized
+def swap(_: Any, vector: Any, distance: Any) -> Any:
+    """Lane i takes the value of lane `i ^ distance`, which is its own if there is no such lane."""
+    partners = [(lane ^ distance.literal_value) % vector.count for lane in range(vector.count)]
+
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        return code.builder.shuffle_vector(args[0], args[0], _numbers(partners))
+
+    return vector(vector, distance), lower
+
+
+@intrinsic
+def lowest_bit(_: Any, value: Any) -> Any:
+    """The position of the lowest set bit of an integer other than 0."""
+
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        return code.builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), lower
+
+
+@intrinsic
+def low_bytes(_: Any, vector: Any) -> Any:
+    """The lowest byte of each float32's bits."""
+    result = Vector(types.uint8, vector.count)
+
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        raw = code.builder.bitcast(args[0], ir.VectorType(_I32, vector.count))
+        return code.builder.trunc(raw, code.llvm_type(result))
+
+    return result(vector), lower
+
+
+def _as_integers(builder: Any, value: Any, width: int) -> Any:
+    """The same bits in lanes of `width` bits."""
+    count = value.type.count * value.type.element.width // width
+    return builder.bitcast(value, ir.VectorType(ir.IntType(width), count))
+
+
+def _pair_products(builder: Any, a: Any, b: Any, width: int) -> Any:
+    """Multiply lanes of `width` bits and add neighbours, into lanes of twice that width.
+
+    Lanes are signed, except that the bytes of `a` are not. x86 has one instruction for this.
+    """
+    wide = _as_integers(builder, a, 2 * width).type
+    if _PAIR_PRODUCTS is None:
+        a, b, half = builder.bitcast(a, wide), builder.bitcast(b, wide), wide(width)
+        down = builder.lshr if width == 8 else builder.ashr
+        low = builder.mul(
+            down(builder.shl(a, half), half), builder.ashr(builder.shl(b, half), half)
+        )
+        return builder.add(low, builder.mul(down(a, half), builder.ashr(b, half)))
+    register, names = _PAIR_PRODUCTS
+    a, b, step = _as_integers(builder, a, width), _as_integers(builder, b, width), register // width
+    parts = []
+    for at in range(0, a.type.count, step):
+        pair = [builder.shuffle_vector(v, v, _numbers(range(at, at + step))) for v in (a, b)]
+        parts.append(_call(builder, names[width], ir.VectorType(wide.element, step // 2), *pair))
+    while len(parts) > 1:
+        both = _numbers(range(2 * parts[0].type.count))
+        parts = [builder.shuffle_vector(*parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+    return parts[0]
+
+
+@intrinsic
+def add_byte_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add the products of four pairs of bytes to each int32 lane, which holds two int16 sums.
+
+    Each sum takes two products, whose total must fit in an int16. The sums themselves wrap round.
+    """
+
+    def emit(builder: Any, sums: Any, a: Any, b: Any) -> Any:
+        added = builder.add(_as_integers(builder, sums, 16), _pair_products(builder, a, b, 8))
+        return builder.bitcast(added, sums.type)
+
+    return _lanewise(sums, (sums, unsigned, signed), emit)
+
+
+@intrinsic
+def add_halves(_: Any, sums: Any) -> Any:
+    """The total of the two int16 sums in each int32 lane."""
+    return _lanewise(sums, (sums,), lambda ir, v: _pair_products(ir, v, v.type(0x10001), 16))
 
 
 @intrinsic

@@ -27,6 +27,16 @@ PAD = 16  # a multiple of every vector length used along a row
 # Up to this many columns, values are gathered one by one: a transpose would move mostly padding.
 MAX_GATHERED_COLUMNS = 3
 
+ROUNDOFF = 2.0**-24  # float32's largest relative rounding error
+# Limits on squared norms in the frame, which keep scores below float32's 3e38. A centre beyond
+# FAR_CENTER gets one score for every row. It cannot be nearest to a row within FAR_ROW, and other
+# rows are decided in float64.
+FAR_CENTER, FAR_ROW = 1e36, 1e30
+
+# Where each byte has set bits, and how many: this turns a mask into indices without a branch.
+_BITS = np.arange(256)[:, None] >> np.arange(8) & 1
+SET_BITS, BIT_COUNT = np.argsort(-_BITS, kind="stable").astype(np.int32), _BITS.sum(axis=1)
+
 
 def padded(values: ndarray) -> ndarray:
     """A float64 copy of a 2-D array, with zeros added so that rows hold whole vectors."""
@@ -79,3 +89,16 @@ def distance(rows: ndarray, i: int, centers: ndarray, j: int, frame: ndarray) ->
         gap = (values - load(centers, j * width + f, WIDE)) * load(frame, width + f, WIDE)
         squares = squares + gap * gap
     return total(squares)
+
+
+@helper
+def append_set_bits(mask: int, lanes: int, first: int, picks: ndarray, n: int) -> int:
+    """Append `first` plus the position of each set bit to `n` picks; give their new number.
+
+    `lanes` is a multiple of 8, and up to 8 places after the last pick are overwritten.
+    """
+    for eight in range(0, lanes, 8):
+        pattern = np.uint64(mask >> eight & 255)
+        store(picks, n, load(SET_BITS, np.int64(pattern) * 8, 8) + (first + eight))
+        n += BIT_COUNT[pattern]
+    return n
