@@ -3,21 +3,21 @@
 from importlib import import_module
 from typing import Any
 
+from shoalkit.kinds import ESTIMATORS
+
 __version__ = "0.1.0"
 
 # Public names load on first use, so that importing the package costs nothing.
 _HOMES = {
+    **ESTIMATORS,
     "ClusterError": "errors",
-    "FuzzyCMeans": "clustering.fuzzy.estimator",
     "Harmony": "clustering.fuzzy.harmony",
     "InputError": "errors",
-    "KMeans": "clustering.kmeans.estimator",
     "Swarm": "clustering.kmeans.moves",
     "analyze_profile": "profiles.workflow",
     "agreement": "clustering.scores",
     "load": "workflows.predict",
     "open_data": "io.data",
-    "SeriesClusterer": "clustering.series.estimator",
     "open_cluster": "cluster_configs",
     "report": "workflows.report",
     "schedule": "runtime.balance.placement",

@@ -14,8 +14,8 @@ from contextvars import ContextVar
 Report = Callable[[int, str], None]
 Display = Callable[[str, int | None], AbstractContextManager[Report]]
 
-LOG_SECONDS = 10.0
-REDRAW_SECONDS = 0.2
+LOG_SECONDS = 10.0  # between a stage's lines in a log
+REDRAW_SECONDS = 0.2  # between updates of a notebook's bar
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
@@ -32,7 +32,7 @@ def show_progress(enabled: bool = True) -> Iterator[None]:
 
 @contextmanager
 def stage(name: str, total: int | None = None) -> Iterator[Report]:
-    """One stage of a job; call what it yields with the units done and a remark."""
+    """One stage of a run; call what it yields with the units done and a remark."""
     display = _display.get()
     if display is None:
         yield lambda done, remark: None

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
+from unicodedata import east_asian_width
 
 TITLES = {
     "calinski_harabasz": "Calinski-Harabasz",
@@ -11,6 +12,8 @@ TITLES = {
     "f_measure": "F-measure",
     "ari": "ARI",
     "nmi": "NMI",
+    "round_robin": "round-robin",
+    "least_loaded": "least-loaded",
 }
 
 
@@ -40,15 +43,16 @@ def first_few(names: Sequence[Any], most: int, show: Callable[[str], str]) -> st
     return ", ".join(show(str(name)) for name in names[:most]) + more
 
 
-def replay_figures(replay: dict[str, float]) -> list[str]:
-    """A placement's peak load, completion, utilisation, mean response and share in time."""
-    return [
-        f"{replay['peak_load']:.0%}",
-        f"{replay['completion_time']:,.0f} s",
-        f"{replay['utilization']:.1%}",
-        f"{replay['mean_response']:,.2f} s",
-        f"{replay['within_deadline']:.1%}",
-    ]
+def shortened(name: str, width: int) -> str:
+    """Cut in the middle to fit `width` columns, of which East Asian characters take two."""
+    wide = sum(east_asian_width(c) in "WF" for c in name)
+    room = int(width / (1 + wide / max(len(name), 1)))
+    return name if len(name) <= room else f"{name[: room // 2]}…{name[1 - room // 2 :]}"
+
+
+def share(value: float) -> str:
+    """A percentage that is never rounded to none or all."""
+    return "<0.1%" if 0 < value < 0.0005 else ">99.9%" if 0.9995 < value < 1 else f"{value:.1%}"
 
 
 def counted(count: int, noun: str) -> str:

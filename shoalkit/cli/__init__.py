@@ -9,13 +9,13 @@ import warnings
 
 from shoalkit.errors import ClusterError, InputError
 
-SMALL_JOB_SECONDS = 3
+SHORT_RUN_SECONDS = 3  # a run that ends sooner never collects garbage
 
 
 def main() -> None:
-    # Searching the imported libraries for garbage would take a quarter of a small job's time.
+    # Searching the imported libraries for garbage would take a quarter of a short run's time.
     gc.disable()
-    later = threading.Timer(SMALL_JOB_SECONDS, gc.enable)
+    later = threading.Timer(SHORT_RUN_SECONDS, gc.enable)
     later.daemon = True
     later.start()
     gc.set_threshold(10_000, 20, 50)

@@ -1,32 +1,30 @@
 """The commands. Each imports its workflow only when it runs, which keeps --help quick."""
 
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import shoalkit
 from shoalkit.cli import cluster as cluster_commands
-from shoalkit.cli.cluster import with_cluster_options
-from shoalkit.cli.options import expand
-from shoalkit.cli.profile import show_profile
+from shoalkit.cli.options import Command, expand, keyword, with_parameters
 from shoalkit.cli.run import run
-from shoalkit.cli.services import show_services
+from shoalkit.clustering.series.options import SeriesOptions
 from shoalkit.io.options import ReadOptions
+from shoalkit.kinds import KINDS, module_of
+from shoalkit.options import FitCommand, FitOptions, Output, ReportedOutput, ResultOutput
 from shoalkit.profiles.options import ProfileOptions, ProfileOutput, TableOptions
 from shoalkit.progress import show_progress
-from shoalkit.results.terminal import Summary, show
-from shoalkit.services.options import LogOptions
+from shoalkit.results.terminal import show
+from shoalkit.services.options import LogOptions, PlanOptions
 from shoalkit.words import printable
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.options import (
-    FitOptions,
-    FuzzyOptions,
-    FuzzyOutput,
-    Output,
-    ReportedOutput,
-    ResultOutput,
-)
-from shoalkit.workflows.series_options import PlanOptions, SeriesOptions, SeriesOutput
+
+if TYPE_CHECKING:
+    from shoalkit.results.summary import Summary
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -54,159 +52,136 @@ def _start(
     context.with_resource(show_progress())
 
 
-@app.command()
-@with_cluster_options
-@expand(settings="Clustering")
+def command(name: str | None = None, **panels: str) -> Callable[[Command], Command]:
+    """Make a command of a function that takes `to` and `where`, and gives a summary.
+
+    `panels` has the heading in the help for each of its other groups of options.
+    """
+
+    def register(workflow: Callable[..., "Summary"]) -> Command:
+        @functools.wraps(workflow)
+        def printing(context: typer.Context, json: bool, **values: Any) -> dict[str, Any]:
+            values["to"].record = context.obj  # which `run` sets
+            summary = workflow(**values)
+            show(summary.to_json(), summary.lines(), json)
+            return summary.to_json()
+
+        own = inspect.signature(workflow).parameters.values()
+        added = keyword("context", typer.Context), keyword("json", Json, False)
+        expanded = expand(to="Output", **panels, where="Where to run")
+        return app.command(name)(expanded(with_parameters(printing, [*own, *added])))
+
+    return register
+
+
+def _add_estimator(kind: str, estimator: str, declared: FitCommand) -> None:
+    def fit_or_update(
+        inputs: Inputs,
+        to: declared.output,  # type: ignore[name-defined]
+        settings: declared.settings,  # type: ignore[name-defined]
+        reading: ReadOptions,
+        where: ClusterOptions,
+    ) -> "Summary":
+        from shoalkit.workflows.fit import fit
+        from shoalkit.workflows.update import update
+
+        reading = settings.reading(reading)
+        if to.update:
+            return update(kind, settings.settings(), inputs, to, reading, where)
+        return fit(settings.estimator(getattr(shoalkit, estimator)), inputs, to, reading, where)
+
+    fit_or_update.__doc__ = declared.help
+    command(kind, settings="Clustering", reading="Input")(fit_or_update)
+
+
+@dataclass
+class DemoOutput(ReportedOutput):
+    output: Annotated[str, "Keep the result here.", "-o"] = ""
+
+
+@command(settings="Clustering")
 def demo(
     rows: Annotated[int, typer.Option(min=1, help="Rows to generate.")] = 1_000_000,
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", help="Keep the result here.")
-    ] = None,
-    report: Annotated[str | None, typer.Option(help="Write a report, as this .html page.")] = None,
-    json: Json = False,
     *,
+    to: DemoOutput,
     settings: FitOptions,
-    cluster: ClusterOptions,
-) -> Summary:
+    where: ClusterOptions,
+) -> "Summary":
     """Run k-means on generated data in the shape of HIGGS."""
     from shoalkit.workflows.demo import demo
 
-    return show(demo(shoalkit.KMeans(**settings.settings()), rows, output, cluster, report), json)
+    return demo(settings.estimator(shoalkit.KMeans), rows, to, where)
 
 
-@app.command()
-@with_cluster_options
-@expand(to="Output", reading="Input")
-def ingest(
-    inputs: Inputs, json: Json = False, *, to: Output, reading: ReadOptions, cluster: ClusterOptions
-) -> Summary:
-    """Convert data to a zarr store, which later jobs read much faster."""
+@command(reading="Input")
+def ingest(inputs: Inputs, to: Output, reading: ReadOptions, where: ClusterOptions) -> "Summary":
+    """Convert data to a zarr store, which later commands read much faster."""
     from shoalkit.workflows.ingest import ingest
 
-    return show(ingest(inputs, to, reading, cluster), json)
+    return ingest(inputs, to, reading, where)
 
 
-@app.command()
-@with_cluster_options
-@expand(to="Output", settings="Clustering", reading="Input")
-def kmeans(
-    inputs: Inputs,
-    json: Json = False,
-    *,
-    to: ResultOutput,
-    settings: FitOptions,
-    reading: ReadOptions,
-    cluster: ClusterOptions,
-) -> Summary:
-    """Cluster with k-means (8 clusters unless -k says otherwise) into a result store."""
-    from shoalkit.workflows.fit import fit
-
-    return show(fit(shoalkit.KMeans(**settings.settings()), inputs, to, reading, cluster), json)
+for _name, _kind in KINDS.items():
+    if _kind.estimator:
+        _add_estimator(_name, _kind.estimator, module_of(_name, "options").COMMAND)
 
 
-@app.command()
-@with_cluster_options
-@expand(to="Output", settings="Clustering", reading="Input")
-def fuzzy(
-    inputs: Inputs,
-    json: Json = False,
-    *,
-    to: FuzzyOutput,
-    settings: FuzzyOptions,
-    reading: ReadOptions,
-    cluster: ClusterOptions,
-) -> Summary:
-    """Cluster with fuzzy c-means, choosing k and the informative columns, into a result store."""
-    from shoalkit.workflows.fuzzy import fuzzy
-
-    return show(fuzzy(inputs, to, settings, reading, cluster), json)
-
-
-@app.command()
-@with_cluster_options
-@expand(to="Output", reading="Input")
+@command(reading="Input")
 def predict(
     result: Annotated[str, typer.Argument(help="A result store.")],
     inputs: Inputs,
-    json: Json = False,
-    *,
     to: ReportedOutput,
     reading: ReadOptions,
-    cluster: ClusterOptions,
-) -> Summary:
+    where: ClusterOptions,
+) -> "Summary":
     """Put new rows into a result's clusters; write a .zarr store, .csv or .parquet."""
     from shoalkit.workflows.predict import predict
 
-    summary = predict(result, inputs, to, reading, cluster)
-    return (show_profile if "profile" in summary else show)(summary, json)
+    return predict(result, inputs, to, reading, where)
 
 
-@app.command()
-@with_cluster_options
-@expand(to="Output", settings="Analysis", table="Tables")
+@command(settings="Analysis", table="Tables")
 def profile(
     path: Annotated[
         str, typer.Argument(help="A Periscope, CUBE or Caliper file, a TAU folder, or a table.")
     ],
-    json: Json = False,
-    *,
     to: ProfileOutput,
     settings: ProfileOptions,
     table: TableOptions,
-    cluster: ClusterOptions,
-) -> Summary:
+    where: ClusterOptions,
+) -> "Summary":
     """Find the ranks of a parallel run that behave alike, and what slows each group."""
     from shoalkit.profiles.workflow import profile
 
-    return show_profile(profile(path, to, settings, table, cluster), json)
+    return profile(path, to, settings, table, where)
 
 
-@app.command()
-@with_cluster_options
-@expand(to="Output", settings="Clustering", reading="Input")
-def series(
-    inputs: Inputs,
-    json: Json = False,
-    *,
-    to: SeriesOutput,
-    settings: SeriesOptions,
-    reading: ReadOptions,
-    cluster: ClusterOptions,
-) -> Summary:
-    """Cluster time series, one a row, by their shape; or add series to a result."""
-    from shoalkit.workflows.series import series
-
-    return show(series(inputs, to, settings, reading, cluster), json)
-
-
-@app.command()
-@with_cluster_options
-@expand(to="Output", reading="Logs", planning="Placement", settings="Clustering")
+@command(reading="Logs", planning="Placement", settings="Clustering")
 def services(
     logs: Annotated[list[str], typer.Argument(help="Access logs, JSON lines or request tables.")],
-    json: Json = False,
-    *,
     to: ResultOutput,
     reading: LogOptions,
     planning: PlanOptions,
     settings: SeriesOptions,
-    cluster: ClusterOptions,
-) -> Summary:
+    where: ClusterOptions,
+) -> "Summary":
     """Group web services by when they are busy, and place them on servers."""
     from shoalkit.services.workflow import services
 
-    return show_services(services(logs, to, settings, reading, planning, cluster), json)
+    return services(logs, to, settings, reading, planning, where)
 
 
 @app.command()
 @expand(to="Output")
 def report(
+    context: typer.Context,
     result: Annotated[str, typer.Argument(help="A result store, or a store of labels.")],
-    *,
     to: Output,
-) -> Summary:
+) -> dict[str, Any]:
     """Draw a result as one .html page that opens offline."""
-    shoalkit.report(result, to.output, overwrite=to.overwrite)
+    from shoalkit.workflows.report import write_report
+
+    write_report(result, replace(to, record=context.obj))
     print(printable(f"Wrote {to.output}"))
     return {"output": to.output}
 

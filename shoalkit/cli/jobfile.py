@@ -1,5 +1,6 @@
 """A job file: a command's name and its options, checked against the command's own declarations."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,10 @@ import typer
 import yaml
 
 from shoalkit.errors import InputError
+from shoalkit.options import OPTION_NAMES
 from shoalkit.words import unknown_key
 
-MOST_BYTES = 2**22
-# The settings that the estimators' messages call something else.
-ESTIMATORS_NAMES = {"random_state": "seed", "n_clusters": "k", "k_range": "k"}
+MOST_BYTES = 2**22  # room for a list of 100,000 paths of 40 characters
 
 
 class JobFile:
@@ -60,10 +60,13 @@ class JobFile:
         return InputError(f"{self.path}{line}: {message}")
 
     def blame(self, error: InputError) -> InputError:
-        """A command's own complaint, at the line of the option that it starts with."""
-        word, _, rest = str(error).partition(" ")
-        key = ESTIMATORS_NAMES.get(word, word.lstrip("-").replace("_", "-"))
-        return self.error(f"{key} {rest}", key) if key in self.nodes else self.error(str(error))
+        """A command's own complaint, at the line of the setting that it is about."""
+        setting = error.setting or ""
+        key = OPTION_NAMES.get(setting, setting).replace("_", "-")
+        if key not in self.nodes:
+            return self.error(str(error))
+        # The file's name for the setting replaces the command line's or the estimator's.
+        return self.error(re.sub(rf"^-*({setting}|{key})\b", key, str(error)), key)
 
     def _pairs(self) -> list[tuple[yaml.Node, yaml.Node]]:
         try:

@@ -1,14 +1,13 @@
 """`shoalkit run`: any other command, from a job file."""
 
 import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from shoalkit.errors import InputError
-from shoalkit.results.terminal import Summary, show
+from shoalkit.results.terminal import show
 
 
 def run(
@@ -26,11 +25,13 @@ def run(
     from shoalkit.cli.jobfile import JobFile
 
     root: Any = context.find_root().command
-    jobs = {name: root.commands[name] for name in root.commands if name not in ("run", "cluster")}
+    commands = {
+        name: root.commands[name] for name in root.commands if name not in ("run", "cluster")
+    }
     flags = {"overwrite": overwrite, "restart": restart, "json": json}
     flags = {name: True for name, given in flags.items() if given}
     file = JobFile(job)
-    parsed = file.parse(jobs, **flags)
+    parsed = file.parse(commands, **flags)
     command = parsed.command
     options = {"command": command.name, **flags}
     for parameter in command.params:
@@ -41,16 +42,15 @@ def run(
 
     from shoalkit.workflows.rerun import run_unless_current
 
+    def invoke(record: Any) -> Any:
+        parsed.obj = record
+        return command.invoke(parsed)
+
     try:
         with parsed, contextlib.chdir(job.parent):
-            summary = run_unless_current(
-                lambda: command.invoke(parsed), options, arguments, restart
-            )
+            summary = run_unless_current(invoke, options, arguments, restart)
     except InputError as error:
         raise file.blame(error) from None
     if "current" in summary:
-        show(summary, parsed.params.get("json", False), _nothing_to_do)
-
-
-def _nothing_to_do(summary: Summary) -> Iterator[str]:
-    yield f"{summary['output']} is current; nothing to do"
+        lines = [f"{summary['output']} is current; nothing to do"]
+        show(summary, lines, parsed.params.get("json", False))

@@ -16,6 +16,7 @@ from shoalkit.io.options import ReadOptions
 from shoalkit.io.output.workspace import temporary_folder
 from shoalkit.io.tables.reader import TableReader
 from shoalkit.resources import thread_count
+from shoalkit.results.migration import migrated
 
 TABLE_COPY = "table.zarr"  # in the scratch folder
 
@@ -111,4 +112,4 @@ def open_result(path: str | os.PathLike[str], kinds: tuple[str, ...] = ("result"
     for name, array in file.described.items():
         with reading(f"{path}: {name}"):
             result[name] = file.lazy(name) if rows & set(array.dims) else array.compute()
-    return result
+    return migrated(result)

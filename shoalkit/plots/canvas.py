@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
-from unicodedata import east_asian_width
 
 import matplotlib as mpl
 import numpy as np
@@ -16,8 +15,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from shoalkit.results.result import Result
-from shoalkit.words import printable
+from shoalkit.words import printable, shortened
 
+# The sizes and limits here and in the plots' modules were chosen by eye, for a page 1,000 px wide.
 WIDTH = 10  # inches
 LINE = 0.23  # inches for a labelled row
 NAME_WIDTH = 44
@@ -94,7 +94,8 @@ def canvas(height: float, count: int = 1, columns: int = 0, **options: Any) -> t
 def colors(k: int) -> np.ndarray:
     """RGBA for each cluster, and last a grey, which the label -1 picks."""
     more = np.arange(max(k - len(PALETTE), 0))
-    # Irrational steps keep near numbers far apart in colour, however many there are.
+    # Hue, saturation and value each step by an irrational number (the golden ratio, the roots of
+    # 2 and 3), so colours never repeat and consecutive clusters look different.
     hsv = [more * 0.618034 % 1, 0.35 + more * 0.414214 % 0.35, 0.88 - more * 0.732051 % 0.36]
     return to_rgba_array([*PALETTE[:k], *hsv_to_rgb(np.transpose(hsv)), FAINT])
 
@@ -105,12 +106,6 @@ def labels(names: Iterable[object], width: int = NAME_WIDTH) -> list[str]:
     uses = Counter(cut)
     cut = [name + f" [{i + 1}]" * (uses[name] > 1) for i, name in enumerate(cut)]
     return [name.replace("$", r"\$") for name in cut]
-
-
-def shortened(name: str, width: int) -> str:
-    wide = sum(east_asian_width(c) in "WF" for c in name)
-    room = int(width / (1 + wide / max(len(name), 1)))
-    return name if len(name) <= room else f"{name[: room // 2]}…{name[1 - room // 2 :]}"
 
 
 def whole_numbers(axis: Any) -> None:

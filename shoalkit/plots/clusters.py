@@ -33,7 +33,24 @@ EASTWARD = ("lon", "longitude", "x")
 
 @plot
 def sizes(result: Result) -> Plot:
-    """The rows in each cluster. More than 100 clusters are ranked by size."""
+    """The rows in each cluster. More than 100 clusters are ranked by size.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        Any result, or a store of predicted labels.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from shoalkit import KMeans, plots
+    >>> model = KMeans(3, random_state=0).fit(load_iris().data)
+    >>> plots.sizes(model).savefig("sizes.png")
+    """
     figure, [axes] = canvas(2.3)
     counts = result.sizes
     if result.k > MOST_CLUSTERS:
@@ -58,6 +75,24 @@ def centers(result: Result, clusters: Sequence[int] | None = None) -> Plot:
     """A heat map of the centres, shaded by their distance from the mean of all rows.
 
     It has the given `clusters` or the 100 largest, and the 30 features in which they differ most.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        Any result with centres.
+    clusters : sequence of int, optional
+        The clusters to show; by default the 100 largest.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from shoalkit import KMeans, plots
+    >>> model = KMeans(3, random_state=0).fit(load_iris().data)
+    >>> plots.centers(model, clusters=[0, 2]).savefig("centers.png")
     """
     shown = result.largest(MOST_CLUSTERS, clusters)
     values, shades = result["centers"][shown].T, result.deviations[shown].T
@@ -88,6 +123,22 @@ def projection(result: Result) -> Plot:
     """A sample of the rows and the centres, on the plane in which the clusters lie furthest apart.
 
     One or two features are drawn as they are.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        The result of a fit, which keeps the sample.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from shoalkit import KMeans, plots
+    >>> model = KMeans(3, random_state=0).fit(load_iris().data)
+    >>> plots.projection(model).savefig("projection.png")
     """
     points, spots = result["projection"], result["projection_centers"]
     members, palette = result["projection_labels"], colors(result.k)
@@ -148,7 +199,7 @@ def _axis_name(result: Result, axis: int) -> str:
         return labels([result.names[weights.argmax()]], 60)[0]
     shares = (weights * result.moments[1]) ** 2
     main = np.argsort(-shares)[:2]
-    if "shapes" in result or shares[main].sum() <= shares.sum() / 2:
+    if result.summary.feature == "step" or shares[main].sum() <= shares.sum() / 2:
         return f"axis {axis + 1}"
     main = main[shares[main] > shares.sum() / 8]
     names = [result.names[i] for i in main]
@@ -158,7 +209,25 @@ def _axis_name(result: Result, axis: int) -> str:
 
 @plot
 def label_map(result: Result) -> Plot:
-    """A grid's labels on its last two dimensions; up to six slices, if it has more."""
+    """A grid's labels on its last two dimensions; up to six slices, if it has more.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        A result or predicted labels, on two or more dimensions.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr
+    >>> from shoalkit import KMeans, plots
+    >>> cube = xr.DataArray(np.arange(48.0).reshape(4, 6, 2), dims=("lat", "lon", "time"))
+    >>> model = KMeans(2, feature_dim="time", random_state=0).fit(cube)
+    >>> plots.label_map(model).savefig("label_map.png")
+    """
     grid = result.variable("labels")
     if grid.ndim < 2:
         raise Absent("this result's rows are not on a grid")

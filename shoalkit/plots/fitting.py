@@ -33,7 +33,24 @@ def _curve(axes: Any, x: Any, y: Any, across: str) -> None:
 
 @plot
 def convergence(result: Result) -> Plot:
-    """The search's best objective by generation, and the centres' shift in each full pass."""
+    """The search's best objective by generation, and the centres' shift in each full pass.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        The result of a fit that made passes over all rows.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from shoalkit import KMeans, plots
+    >>> model = KMeans(3, random_state=0).fit(load_iris().data)
+    >>> plots.convergence(model).savefig("convergence.png")
+    """
     shifts, tol = result["shifts"], result.settings["tol"]
     history = result["search_history"] if "search_history" in result else np.zeros(0)
     figure, panels = canvas(2.7, 1 + (len(history) > 1))
@@ -63,7 +80,24 @@ def convergence(result: Result) -> Plot:
 
 @plot
 def k_scores(result: Result) -> Plot:
-    """Each score against the number of clusters, where that was chosen automatically."""
+    """Each score against the number of clusters, where that was chosen automatically.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        The result of a fit with `n_clusters="auto"`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from shoalkit import KMeans, plots
+    >>> model = KMeans("auto", random_state=0).fit(load_iris().data)
+    >>> plots.k_scores(model).savefig("k_scores.png")
+    """
     if not (rows := result.attrs.get("k_scores")):
         raise Absent("this result has no scores against k; n_clusters='auto' gives them")
     keys, ks = [key for key in rows[0] if key != "k"], [row["k"] for row in rows]
@@ -80,7 +114,24 @@ def k_scores(result: Result) -> Plot:
 
 @plot
 def feature_weights(result: Result) -> Plot:
-    """The 25 highest feature weights, and beside them all of them if there are more."""
+    """The 25 highest feature weights, and beside them all of them if there are more.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        The result of a fit with feature weights.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from shoalkit import KMeans, plots
+    >>> model = KMeans(3, feature_weights=[1, 0, 2, 2]).fit(load_iris().data)
+    >>> plots.feature_weights(model).savefig("feature_weights.png")
+    """
     weights = result["feature_weights"]
     order = np.argsort(-weights, kind="stable")
     top, many = order[:MOST_WEIGHTS], len(order) > MOST_WEIGHTS
@@ -95,7 +146,24 @@ def feature_weights(result: Result) -> Plot:
 
 @plot
 def workers(result: Result) -> Plot:
-    """Each worker's busy time, and the blocks that the balancer moved between workers."""
+    """Each worker's busy time, and the blocks that the balancer moved between workers.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        The result of a fit. On threads it has one bar.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from shoalkit import KMeans, plots
+    >>> model = KMeans(3, random_state=0).fit(load_iris().data)
+    >>> plots.workers(model).savefig("workers.png")
+    """
     if not (seconds := result.attrs.get("worker_seconds")):
         raise Absent("this result has no workers' times")
     moves = result.attrs.get("moves", [])

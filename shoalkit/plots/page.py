@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader
+from matplotlib.colors import to_hex
 
 from shoalkit import plots
-from shoalkit.plots.canvas import Plot, shortened
-from shoalkit.results import prose as account
+from shoalkit.plots.canvas import Plot, colors
 from shoalkit.results.result import Absent, Result
-from shoalkit.words import printable
+from shoalkit.words import counted, number, printable, share, shortened, title
 
-CARD_ROWS, PAGE_ROWS = 24, 200
+CARD_ROWS, PAGE_ROWS = 24, 200  # the most clusters in a table
 
 # A report's plots in order, each with its heading and caption.
 SECTIONS: dict[Callable[[Any], Plot], tuple[str, str]] = {
@@ -79,46 +79,56 @@ def page(source: Any, name: str = "") -> Report:
         PAGE_ROWS,
         name=name,
         sections=list(_sections(result)),
-        policies=account.policy_rows(result),
-        details=[pair for pair in account.details(result) if pair[1]],
+        tables=result.summary.tables(),
+        details=[pair for pair in result.summary.details(result) if pair[1]],
     )
-    return Report(printable(": ".join(filter(None, [name, account.headline(result)]))), body)
+    return Report(printable(": ".join(filter(None, [name, _headline(result)]))), body)
 
 
 def card(estimator: Any) -> str:
     return _render(Result(estimator), CARD_ROWS, card=True, name=repr(estimator))
 
 
+def _headline(result: Result) -> str:
+    return f"{counted(result.sizes.sum(), result.item)} in {counted(result.k, result.cluster)}"
+
+
 def _render(result: Result, most_rows: int, **more: Any) -> str:
+    summary = result.summary
+    figures = {title(key): value for key, value in summary.figures().items() if value is not None}
     return _templates.get_template("report.html").render(
         result=result,
-        method=account.method(result),
-        headline=account.headline(result),
-        summary=" ".join(account.sentences(result)),
-        cautions=list(account.cautions(result)),
-        figures=account.figures(result),
-        rows=account.cluster_rows(result, most_rows),
+        summary=summary,
+        headline=_headline(result),
+        figures={key: f"{v:,}" if isinstance(v, int) else number(v) for key, v in figures.items()},
+        rows=list(_cluster_rows(result, most_rows)),
         **more,
     )
 
 
+def _cluster_rows(result: Result, most: int) -> Iterator[dict[str, Any]]:
+    palette, sizes = colors(result.k), result.sizes
+    for j in result.largest(most):
+        row = {"number": j, "color": to_hex(palette[j]), "size": f"{sizes[j]:,}"}
+        row["share"] = share(sizes[j] / max(sizes.sum(), 1))
+        row["bar"] = 100 * sizes[j] / max(sizes.max(), 1)
+        yield row | result.summary.cluster_row(result, j)
+
+
 def _sections(result: Result) -> Iterator[dict[str, str]]:
+    omitted = {*result.summary.omitted_plots, *_trivial_plots(result)}
     for draw, (heading, caption) in SECTIONS.items():
-        if draw not in _pointless(result):
+        if draw.__name__ not in omitted:
             with suppress(Absent):
                 svg = draw(result)._repr_svg_()
                 yield {"id": draw.__name__, "heading": heading, "caption": caption, "svg": svg}
 
 
-def _pointless(result: Result) -> Iterator[Callable[[Any], Plot]]:
-    """The plots that could be drawn, but would repeat another or say nothing."""
+def _trivial_plots(result: Result) -> Iterator[str]:
+    """The plots that would show one bar, or bars that are all alike."""
     if result.k == 1:
-        yield plots.sizes
-    if not result.plain:
-        yield plots.centers
-    if result.item == "rank":  # its last fit only works out the memberships
-        yield from (plots.convergence, plots.feature_weights)
+        yield "sizes"
     if "feature_weights" in result and (result["feature_weights"] == 1).all():
-        yield plots.feature_weights
+        yield "feature_weights"
     if list(result.attrs.get("worker_seconds", {})) == ["threads"]:
-        yield plots.workers
+        yield "workers"

@@ -24,7 +24,24 @@ RARE = 0.002  # a group with less than this share of many ranks is marked, or it
 
 @plot
 def rank_map(result: Result) -> Plot:
-    """A cell for each rank, in rows whose length is a power of two, coloured by its group."""
+    """A cell for each rank, in rows whose length is a power of two, coloured by its group.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `analyze_profile` or `shoalkit profile`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from shoalkit import analyze_profile, plots
+    >>> result = analyze_profile(np.repeat([[30.0, 2.0], [3.0, 25.0]], 4, axis=0))
+    >>> plots.rank_map(result).savefig("rank_map.png")
+    """
     ranks, groups = result["process"], result["labels"]
     n, palette = len(ranks), colors(result.k)
     width = min(n, max(16, 2 ** ceil(log2(n) / 2 + 0.5)))
@@ -54,13 +71,32 @@ def rank_map(result: Result) -> Plot:
 
 @plot
 def bottlenecks(result: Result, clusters: Sequence[int] | None = None) -> Plot:
-    """Mean severity by group and bottleneck: the 30 worst, in `clusters` or the 100 largest."""
+    """Mean severity by group and bottleneck: the 30 worst, in `clusters` or the 100 largest.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `analyze_profile` or `shoalkit profile`.
+    clusters : sequence of int, optional
+        The clusters to show; by default the 100 largest.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from shoalkit import analyze_profile, plots
+    >>> result = analyze_profile(np.repeat([[30.0, 2.0], [3.0, 25.0]], 4, axis=0))
+    >>> plots.bottlenecks(result).savefig("bottlenecks.png")
+    """
     shown = result.largest(MOST_CLUSTERS, clusters)
     severity = result["severity"][shown].T
     worst = severity.max(axis=1)
     if not worst.any():
         raise Absent("this run has no findings")
-    about = result.summary["profile"]
+    about = result.attrs["profile"]
     order = np.argsort(-worst, kind="stable")[:MOST_FEATURES]
     faint = min(worst.max() / 50, about["threshold"])
     order = order[worst[order] > faint]

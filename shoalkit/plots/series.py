@@ -9,12 +9,11 @@ from matplotlib.ticker import PercentFormatter
 
 from shoalkit.plots.canvas import BLUE, MUTED, RED, Plot, canvas, colors, labels, plot
 from shoalkit.results.result import Result
-from shoalkit.words import counted
+from shoalkit.words import counted, title
 
 MOST_SHAPES = 24
 MOST_SERVERS = 10  # with a line each
 MOST_STEPS = 1000  # beyond this, curves are drawn as pixels to keep a page small
-POLICIES = {"plan": "Plan", "round_robin": "Round-robin", "least_loaded": "Least-loaded"}
 
 
 def _time_axis(axes: Any, times: np.ndarray, ticks: int) -> None:
@@ -27,7 +26,27 @@ def _time_axis(axes: Any, times: np.ndarray, ticks: int) -> None:
 
 @plot
 def prototypes(result: Result, clusters: Sequence[int] | None = None) -> Plot:
-    """The mean shape of the given `clusters` or the 24 largest, and one standard deviation."""
+    """The mean shape of the given `clusters` or the 24 largest, and one standard deviation.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        A result of `SeriesClusterer`, `shoalkit series` or `shoalkit services`.
+    clusters : sequence of int, optional
+        The clusters to show; by default the 24 largest.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from shoalkit import SeriesClusterer, plots
+    >>> waves = np.sin(np.outer([1, 3] * 10, np.arange(40)) / 6)
+    >>> model = SeriesClusterer(2, random_state=0).fit(waves)
+    >>> plots.prototypes(model).savefig("prototypes.png")
+    """
     shapes, spread, palette = result["shapes"], result["spread"], colors(result.k)
     shown = result.largest(MOST_SHAPES, clusters)
     times = result.data["time" if "time" in result else "feature"].values
@@ -51,7 +70,17 @@ def prototypes(result: Result, clusters: Sequence[int] | None = None) -> Plot:
 
 @plot
 def server_loads(result: Result) -> Plot:
-    """Each server's load over time under each policy. Many servers are drawn as a band."""
+    """Each server's load over time under each policy. Many servers are drawn as a band.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `shoalkit services --servers`, as `xarray.open_zarr` opens it.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
     loads, times, servers = result["server_load"], result["bin"], result["server"]
     figure, panels = canvas(3.2, len(loads), sharey=True)
     look = {"rasterized": len(times) > MOST_STEPS, "marker": "o" if len(times) == 1 else ""}
@@ -68,7 +97,7 @@ def server_loads(result: Result) -> Plot:
             keys += axes.plot(times, np.median(load, axis=0), color=BLUE, linewidth=1, **look)
             names = [f"range of {len(servers):,} servers", "median"]
         axes.axhline(1, color=RED, linestyle="--", linewidth=1)
-        axes.set_title(f"{POLICIES.get(policy, policy)}: peak {load.max():.0%}")
+        axes.set_title(f"{title(policy).capitalize()}: peak {load.max():.0%}")
         _time_axis(axes, times, 5)
     panels[0].set(ylabel="share of capacity", ylim=(0, 1.05 * max(loads.max(), 1)))
     panels[len(panels) // 2].set_xlabel("time (UTC)")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, make_dataclass
 from typing import Annotated, Any
 
 from shoalkit.io.options import ReadOptions
-from shoalkit.workflows.options import ReportedOutput
+from shoalkit.options import EstimatorOptions, K, ReportedOutput
 
 
 @dataclass
@@ -13,12 +13,11 @@ class ProfileOutput(ReportedOutput):
 
 
 @dataclass
-class ProfileOptions:
+class ProfileOptions(EstimatorOptions):
+    k: K = "auto"
     threshold: Annotated[float, "A group's bottlenecks have a mean severity above this."] = 5.0
     metric: Annotated[str | None, "What to measure instead of exclusive time or severity."] = None
     resolution: Annotated[float | None, "Smaller differences are jitter; usually 2."] = None
-    k: Annotated[str, "Groups: 'auto', a number, or a range such as 2:20.", "-k"] = "auto"
-    seed: Annotated[int, "The same seed gives the same result anywhere."] = 0
 
 
 _FOR_TABLES = "id columns drop var header delimiter decimal skip_rows na text_encoding".split()  # noqa: SIM905

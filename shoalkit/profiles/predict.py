@@ -10,27 +10,27 @@ from shoalkit.clustering.base.stored import from_dataset
 from shoalkit.errors import InputError
 from shoalkit.io.files import as_names, listed
 from shoalkit.io.options import ReadOptions
-from shoalkit.io.output.export import is_table
-from shoalkit.io.output.workspace import Workspace
 from shoalkit.profiles.description import as_ranges, describe, summarize
 from shoalkit.profiles.grouping import JITTER, ODD_GAP, take
 from shoalkit.profiles.imputation import Gaps, blocks, evened
 from shoalkit.profiles.readers import read_profile
 from shoalkit.profiles.readers.model import Bottleneck, Profile, base_name
-from shoalkit.profiles.workflow import about_run, write_store, write_table
+from shoalkit.profiles.summary import ProfileSummary
+from shoalkit.profiles.workflow import about_run, publish
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
+from shoalkit.workflows.outputs import Outputs
 
 
-def predict_profile(
-    stored: xr.Dataset, inputs: Any, space: Workspace, reading: ReadOptions, where: ClusterOptions
-) -> dict[str, Any]:
-    """Publish the new run's labels and description in `space`, and give the summary."""
+def predict(
+    stored: xr.Dataset, inputs: Any, outputs: Outputs, reading: ReadOptions, where: ClusterOptions
+) -> ProfileSummary:
+    """Publish the new run's labels and description."""
     if len(names := as_names(inputs)) != 1:
         raise InputError("a profile's groups take one run at a time; name one file or folder")
     about = stored.attrs["profile"]
     metric = None if about["metric"] == "severity" else about["metric"]
-    found = read_profile(names[0], metric, reading, lambda: space.run)
+    found = read_profile(names[0], metric, reading, outputs.scratch)
     place = _align(found, stored, names[0])
     membership = np.ones((len(found.ranks), 1))
     if "centers" in stored:
@@ -59,14 +59,7 @@ def predict_profile(
     about = about | about_run(found)
     summary = summarize(result, about, found.notes) | {"unlike": as_ranges(found.ranks[unlike])}
     result = result.assign(unlike=("process", unlike))
-    if is_table(space.output):
-        write_table(space, result)
-    else:
-        write_store(
-            space, result.assign_attrs(source=names, profile=about, summary=summary), "labels"
-        )
-    space.publish()
-    return summary
+    return publish(outputs, result.assign_attrs(source=names, profile=about, summary=summary))
 
 
 def _align(found: Profile, stored: xr.Dataset, name: str) -> np.ndarray:

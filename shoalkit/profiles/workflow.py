@@ -12,19 +12,17 @@ import xarray as xr
 
 from shoalkit.clustering.base.settings import check_number
 from shoalkit.io.options import ReadOptions
-from shoalkit.io.output import store
-from shoalkit.io.output.export import export
-from shoalkit.io.output.workspace import Workspace
+from shoalkit.options import DEFAULT_SEED, EstimatorOptions
 from shoalkit.profiles.description import describe, summarize
 from shoalkit.profiles.grouping import group_ranks
 from shoalkit.profiles.options import ProfileOptions, ProfileOutput, TableOptions
 from shoalkit.profiles.readers import read_profile
 from shoalkit.profiles.readers.model import Profile
+from shoalkit.profiles.summary import ProfileSummary
 from shoalkit.progress import stage
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.options import FitOptions
-from shoalkit.workflows.report import reported
+from shoalkit.workflows.outputs import Outputs, reserve
 
 RESOLUTION = 2.0  # at the usual threshold; a lower one asks for finer groups
 LEAST_RESOLUTION = 0.02  # of the highest severity, for tables in larger units than percent
@@ -38,7 +36,7 @@ def analyze_profile(
     resolution: float | None = None,
     n_clusters: int | str = "auto",
     k_range: tuple[int, int] | None = None,
-    random_state: Any = 0,
+    random_state: Any = DEFAULT_SEED,
     n_jobs: int | None = None,
     **options: Any,
 ) -> xr.Dataset:
@@ -75,30 +73,19 @@ def analyze_profile(
     return _analyze(found, threshold, resolution, settings | {"n_jobs": n_jobs})
 
 
-@reported
 def profile(
-    path: str, output: ProfileOutput, options: ProfileOptions, table: Any, where: ClusterOptions
-) -> dict[str, Any]:
-    """Analyse a profile into a result store, and give the summary."""
+    path: str, to: ProfileOutput, options: ProfileOptions, table: Any, where: ClusterOptions
+) -> ProfileSummary:
+    """Analyse a profile into a result store."""
     _check(options.threshold, options.resolution)
-    settings = FitOptions(k=options.k, seed=options.seed).settings()
-    with ExitStack() as stack:
-        space, *exports = (
-            stack.enter_context(steps.reserve(name, output.overwrite, path, table=as_table))
-            for name, as_table in ((output.output, False), (output.export, True))
-            if name is not None
-        )
+    settings = EstimatorOptions(options.k, options.seed).settings()
+    with reserve(to, path) as outputs:
         with stage("Reading"):
             reading = ReadOptions(**asdict(table))
-            found = read_profile(path, options.metric, reading, lambda: space.run)
+            found = read_profile(path, options.metric, reading, outputs.scratch)
         with steps.computing(where) as limits:
             result = _analyze(found, options.threshold, options.resolution, settings | limits)
-        write_store(space, result.assign_attrs(source=[path]), "result")
-        for other in exports:
-            write_table(other, result)
-        for finished in (space, *exports):
-            finished.publish()
-    return result.attrs["summary"] | {"output": output.output}
+        return publish(outputs, result.assign_attrs(source=[path]))
 
 
 def _check(threshold: float, resolution: float | None) -> None:
@@ -127,21 +114,23 @@ def _analyze(
         model = model.assign_coords(feature=result["bottleneck"].values[groups.columns])
         result = model.assign_coords(result.coords).assign(result.data_vars)
         about |= {"gaps": groups.gaps and asdict(groups.gaps)}
-    return result.assign_attrs(profile=about, summary=summarize(result, about, found.notes))
+    summary = summarize(result, about, found.notes)
+    return result.assign_attrs(kind=ProfileSummary.kind, profile=about, summary=summary)
 
 
 def about_run(found: Profile) -> dict[str, Any]:
     return {name: getattr(found, name) for name in ("format", "metric", "whole", "unit")}
 
 
-def write_store(space: Workspace, result: xr.Dataset, kind: str) -> None:
-    steps.write(space.draft, result)
-    store.seal(space.draft, kind, result.attrs)
-
-
-def write_table(space: Workspace, result: xr.Dataset) -> None:
-    """Each rank's group, its membership of it, and the bottlenecks predicted for it."""
+def publish(outputs: Outputs, result: xr.Dataset) -> ProfileSummary:
+    """A table has each rank's group, its membership of it, and the bottlenecks predicted for it."""
+    summary = ProfileSummary.from_json(result.attrs["summary"])
+    if outputs.keeps_store:
+        outputs.write(result)
+    if not outputs.table:
+        return outputs.publish(summary, result.attrs)
     titles = result["bottleneck"].values
     predicted = np.array(["; ".join(titles[row]) for row in result["predicted"].values], object)
     extra = {"membership": result["membership"].max("cluster"), "predicted": ("process", predicted)}
-    export(space.draft, result[["labels"]].assign(extra), None, space.output, list(extra))
+    rows = result[["labels"]].assign(extra)
+    return outputs.publish(summary, result.attrs, rows, columns=list(extra))

@@ -8,6 +8,8 @@ import numpy as np
 import xarray as xr
 
 from shoalkit.errors import InputError
+from shoalkit.results.migration import migrated
+from shoalkit.results.summary import Summary
 from shoalkit.words import number
 
 
@@ -16,8 +18,9 @@ class Absent(InputError):
 
 
 class Result:
+    """A result's arrays, by name, beside its summary."""
+
     def __init__(self, source: Any) -> None:
-        self.encoded = hasattr(source, "prepare_") or "encoding" in getattr(source, "attrs", {})
         if hasattr(source, "fit") and hasattr(source, "to_dataset"):
             labels, source = getattr(source, "labels_", None), source.to_dataset()
             if isinstance(labels, xr.DataArray):
@@ -29,20 +32,17 @@ class Result:
                 "expected a fitted estimator or a result, as xarray.open_zarr opens it, "
                 f"not this {type(source).__name__}"
             )
-        self.data, self.attrs = source, source.attrs
-        self.summary: dict[str, Any] = self.attrs.get("summary", {})
+        self.data = migrated(source)
+        self.attrs = self.data.attrs
         self.settings: dict[str, Any] = self.attrs.get("settings", {})
-        self.sizes = self["sizes"] if "sizes" in source else np.array(self.summary["sizes"])
+        # An estimator's dataset has no summary, but has the fitted values under the same names.
+        values = self.attrs | {"n_features": source.sizes.get("feature")}
+        self.summary = Summary.of(self.attrs["kind"], values | self.attrs.get("summary", {}))
+        self.sizes = self["sizes"] if "sizes" in source else np.array(self.summary.sizes)
         self.k = len(self.sizes)
-        self.item, self.cluster = "row", "cluster"
-        if "profile" in self.summary:
-            self.item, self.cluster = "rank", "group"
-        elif "shapes" in source:
-            self.item = "service" if "curves" in source else "series"
-        elif "labels" in source and source["labels"].ndim > 1:
+        self.item, self.cluster = self.summary.item, self.summary.cluster
+        if self.item == "row" and "labels" in source and source["labels"].ndim > 1:
             self.item = "cell"
-        # Whether centres and passes are what the user asked for, not a step in an analysis.
-        self.plain = self.item in ("row", "cell")
 
     def __contains__(self, name: str) -> bool:
         return name in self.data
@@ -101,5 +101,5 @@ class Result:
         return np.array(chosen, int)
 
     def of_all(self, shown: np.ndarray) -> str:
-        """An axis label that owns up to clusters left out."""
+        """An axis label that says how many clusters are shown, if not all."""
         return self.cluster + f" ({len(shown):,} of {self.k:,} shown)" * (len(shown) < self.k)

@@ -1,6 +1,6 @@
-"""What a user can say about web logs."""
+"""What a user can say about web logs, and about the servers to plan for."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated
 
 from shoalkit.errors import InputError
@@ -23,4 +23,25 @@ class LogOptions:
 
     def __post_init__(self) -> None:
         if not 0 <= self.depth <= MAX_DEPTH:
-            raise InputError(f"--depth must be from 0 to {MAX_DEPTH}, not {self.depth}")
+            message = f"--depth must be from 0 to {MAX_DEPTH}, not {self.depth}"
+            raise InputError(message, setting="depth")
+
+
+@dataclass
+class PlanOptions:
+    servers: Annotated[str | None, "Place the services: a count, or a table of speed and load."] = (
+        None
+    )
+    utilization: Annotated[
+        float | None, "Scale speeds so that the busiest hour takes this share; 0.7 for a count."
+    ] = None
+    deadline: Annotated[str | None, "Response time that counts as served, such as 2s."] = None
+    replay: Annotated[list[str] | None, "Judge the plan on this other log."] = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is not None and self.servers is None:
+                raise InputError(f"--{name} needs --servers", setting=name)
+        if self.utilization is not None and not 0 < self.utilization <= 1:
+            message = f"--utilization is a share above 0 and up to 1, not {self.utilization}"
+            raise InputError(message, setting="utilization")

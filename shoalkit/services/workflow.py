@@ -1,7 +1,6 @@
 """From web logs to groups of services, and to a plan that places them on servers."""
 
 import warnings
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -10,59 +9,52 @@ import xarray as xr
 
 from shoalkit import schedule
 from shoalkit.clustering.series.estimator import SeriesClusterer
+from shoalkit.clustering.series.options import SeriesOptions
 from shoalkit.errors import InputError
 from shoalkit.io.files import Scratch, as_names
-from shoalkit.io.output import store
-from shoalkit.io.output.export import export
+from shoalkit.options import ResultOutput
 from shoalkit.progress import stage
 from shoalkit.services.demand import HOUR, Demand, parse_duration
 from shoalkit.services.logs.reader import read_logs
-from shoalkit.services.options import LogOptions
+from shoalkit.services.options import LogOptions, PlanOptions
 from shoalkit.services.planning import least_loaded, place
 from shoalkit.services.replay import replay
 from shoalkit.services.servers import Servers, read_servers
+from shoalkit.services.summary import ServicesSummary
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.options import ResultOutput
-from shoalkit.workflows.report import reported
-from shoalkit.workflows.series_options import PlanOptions, SeriesOptions
+from shoalkit.workflows.outputs import reserve
 
 UTILIZATION = 0.7  # of servers that are given as a count, in the busiest hour
-PATIENCE = 20  # the default deadline, in the time that an average request takes on its own
+DEADLINE_SERVICE_TIMES = 20  # the default deadline, as a multiple of an average request's time
 
 
-@reported
 def services(
     logs: list[str],
-    output: ResultOutput,
+    to: ResultOutput,
     settings: SeriesOptions,
     reading: LogOptions,
     planning: PlanOptions,
     where: ClusterOptions,
-) -> dict[str, Any]:
-    """Cluster the services' request curves into a result store, and give the summary."""
+) -> ServicesSummary:
+    """Cluster the services' request curves into a result store."""
     # Services that peak at different hours are different, so time is not warped.
-    estimator = SeriesClusterer(**settings.settings(metric="euclidean", random_state=0))
+    estimator = settings.estimator(SeriesClusterer, metric="euclidean")
     width = None if reading.bin is None else parse_duration(reading.bin, "bin")
     deadline = None if planning.deadline is None else parse_duration(planning.deadline, "deadline")
     inputs = [*as_names(logs), *(planning.replay or ()), *filter(None, [planning.servers])]
-    with ExitStack() as stack:
-        space, table = (
-            path and stack.enter_context(steps.reserve(path, output.overwrite, inputs, table=flat))
-            for path, flat in [(output.output, False), (output.export, True)]
-        )
-        assert space
+    with reserve(to, inputs) as outputs:
         servers = None
         if planning.servers is not None:
-            servers = read_servers(str(planning.servers), lambda: space.run)
-        demand, summary = _read(logs, reading, lambda: space.run, where.threads)
+            servers = read_servers(str(planning.servers), outputs.scratch)
+        demand, summary = _read(logs, reading, outputs.scratch, where.threads)
         kept = frequent(demand, reading.min_requests)
         width = width or demand.default_width(kept)
         curves = demand.of_services(kept, width)
 
         with steps.computing(where) as limits:
-            labels = estimator.set_params(**limits).fit(curves).labels_
-        names = np.array(list(demand.requests.services), object)
+            steps.fit_resumably(estimator.set_params(**limits), curves, outputs)
+        labels, names = estimator.labels_, np.array(list(demand.requests.services), object)
         rare = np.setdiff1d(np.flatnonzero(demand.counts), kept)
         listing = np.append(kept, rare)
         starts = demand.starts(width)
@@ -85,7 +77,7 @@ def services(
                 plans = policies(demand, kept, curves, labels, servers)
             each["placement"] = np.array(servers.names, object)[plans["plan"][listing]]
             if planning.replay:
-                later, _ = _read(planning.replay, reading, lambda: space.run, where.threads)
+                later, _ = _read(planning.replay, reading, outputs.scratch, where.threads)
                 plans = {
                     name: carried(plan, demand, later, servers) for name, plan in plans.items()
                 }
@@ -95,20 +87,10 @@ def services(
             summary, result = summary | figures, result.merge(loads)
 
         result = result.assign({name: ("sample", values) for name, values in each.items()})
-        written = steps.write(space.draft, result)
-        bins = list(map(str, range(len(starts))))  # the columns that `predict` expects
-        attrs: dict[str, Any] = {
-            "columns": {"all": bins, "used": bins, "named": False, "left_out": {}}
-        }
-        attrs |= {"source": logs, "summary": summary}
-        store.seal(space.draft, "result", result.attrs | attrs)
-        if table:
-            extra = [name for name in ("requests", "placement") if name in each]
-            export(table.draft, written, "service", table.output, extra)
-        space.publish()
-        if table:
-            table.publish()
-    return summary | {"output": output.output}
+        columns = [name for name in ("requests", "placement") if name in each]
+        attrs, written = result.attrs | {"source": logs}, outputs.write(result)
+        typed = ServicesSummary.from_json(summary)
+        return outputs.publish(typed, attrs, written, "service", columns)
 
 
 def _read(
@@ -188,7 +170,10 @@ def _compare(
 ) -> tuple[dict[str, Any], xr.Dataset]:
     """The summary's figures for each policy, and the servers' loads over time."""
     speeds, span = servers.speeds, demand.last - demand.first + 1
-    deadline = deadline or PATIENCE * demand.totals.sum() / demand.counts.sum() / speeds.mean()
+    deadline = (
+        deadline
+        or DEADLINE_SERVICE_TIMES * demand.totals.sum() / demand.counts.sum() / speeds.mean()
+    )
     rates = np.array([demand.curves(plan, len(speeds), width) / width for plan in plans.values()])
     shares = (rates + servers.loads[:, None] / span) / speeds[:, None]
     figures = {

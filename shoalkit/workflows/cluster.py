@@ -56,5 +56,5 @@ class ClusterOptions(JobOptions, _Target):
             return open_cluster(**self.given())
         for name, value in self.given().items():
             if value and name not in ("threads", "memory"):
-                raise InputError(f"--{name.replace('_', '-')} needs --cluster")
+                raise InputError(f"--{name.replace('_', '-')} needs --cluster", setting=name)
         return nullcontext()

@@ -1,90 +1,51 @@
-"""Open, fit, write, score, summarise: the job behind every command that clusters."""
+"""Open, fit, write, score, summarise: the workflow behind every estimator's command."""
 
-import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
-import xarray as xr
-
-from shoalkit.errors import InputError, StaleCheckpoint
+from shoalkit.errors import InputError
 from shoalkit.io.arrays.reader import check_missing
 from shoalkit.io.data import read
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
-from shoalkit.io.output import store
-from shoalkit.io.output.export import export
 from shoalkit.io.tables import encode
+from shoalkit.options import Output
+from shoalkit.results.summary import Summary
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.options import ResultOutput
-from shoalkit.workflows.report import reported
-
-# More variables for the result, such as memberships, from the fitted estimator and the features.
-Extras = Callable[[Any, xr.DataArray], dict[str, xr.DataArray]]
+from shoalkit.workflows.outputs import reserve
 
 
-@reported
 def fit(
-    estimator: Any,
-    inputs: Paths,
-    output: ResultOutput,
-    reading: ReadOptions,
-    where: ClusterOptions,
-    extras: Extras = lambda estimator, features: {},
-) -> dict[str, Any]:
-    """Cluster the inputs into a result store, and give the summary."""
+    estimator: Any, inputs: Paths, to: Output, reading: ReadOptions, where: ClusterOptions
+) -> Summary:
+    """Cluster the inputs into a result store."""
     estimator._check_settings()  # now, not after a long read
-    with ExitStack() as stack:
-        space = stack.enter_context(
-            steps.reserve(output.output, output.overwrite, inputs, table=False)
-        )
-        table = None
-        if output.export:
-            table = stack.enter_context(
-                steps.reserve(output.export, output.overwrite, inputs, table=True)
-            )
-        if output.restart:
-            space.checkpoint.unlink(missing_ok=True)
-        # Reading comes first, so that bad input is refused before any job is queued.
-        data = read(inputs, reading, lambda: space.run, where.threads)
+    with reserve(to, inputs) as outputs:
+        # Reading comes first, so that bad input is refused before any batch job is queued.
+        data = read(inputs, reading, outputs.scratch, where.threads)
         features = data["features"]
 
         with steps.computing(where) as limits:
-            estimator.set_params(checkpoint=space.checkpoint, **limits)
             weights = {"sample_weight": data["weight"]} if "weight" in data else {}
-            try:
-                estimator.fit(features, **weights)
-            except StaleCheckpoint:
-                # One killed night must not stop a scheduled job on all the nights after it.
-                if not (space.witness and space.witness.overwrite):
-                    raise
-                warnings.warn("dropped a checkpoint for other data or settings", stacklevel=2)
-                space.checkpoint.unlink()
-                estimator.fit(features, **weights)
-            summary = estimator.summary()
-            if 2 * summary["n_skipped"] > summary["n_samples"] and not reading.allow_missing:
+            steps.fit_resumably(estimator.set_params(**limits), features, outputs, **weights)
+            summary = Summary.of(estimator.kind, estimator.summary() | steps.about_input(data))
+            if 2 * estimator.n_skipped_ > summary.n_samples and not reading.allow_missing:
                 try:
                     check_missing(features)
                 except InputError:
-                    space.checkpoint.unlink(missing_ok=True)  # the next run has other columns
+                    outputs.main.checkpoint.unlink(missing_ok=True)  # the next run's columns differ
                     raise
-            model = estimator.to_dataset().assign(extras(estimator, features))
+            model = estimator.to_dataset().assign(to.variables(estimator, features))
             if "feature" in features.coords:
                 model = model.assign_coords(feature=features["feature"].variable)
-            written = steps.write(space.draft, steps.with_labels(model, estimator.labels_, data))
+            written = outputs.write(steps.with_labels(model, estimator.labels_, data))
 
-        summary |= steps.agreement(written, data) | steps.about_input(data)
+        centers = model["centers"].values
+        summary.agreement = steps.agreement(written, data)
         if "feature_weights" in model:  # columns known by their place in the file, too
-            summary["feature_weights"] = model["feature_weights"].to_series().rename(str).to_dict()
+            summary.feature_weights = model["feature_weights"].to_series().rename(str).to_dict()
         if encoding := data.attrs.get("encoding"):
-            summary["profiles"] = encode.describe(
-                model["centers"].values, model["sizes"].values, encoding
-            )
-        store.seal(space.draft, "result", {**data.attrs, **model.attrs, "summary": summary})
-        if table:
-            export(table.draft, written, summary.get("id"), table.output)
-        space.publish()
-        if table:
-            table.publish()
-    return summary | {"centers": model["centers"].values.tolist(), "output": output.output}
+            summary.profiles = encode.describe(centers, model["sizes"].values, encoding)
+        outputs.publish(summary, data.attrs | model.attrs, written, summary.id)
+    summary.centers = centers.tolist()  # the store has them as an array
+    return summary

@@ -1,34 +1,37 @@
-"""Any input as a store that later jobs can read at the disk's speed."""
+"""Any input as a store that later commands can read at the disk's speed."""
 
+from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 from shoalkit.io.data import TABLE_COPY, read
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
-from shoalkit.io.output import store
+from shoalkit.options import Output
+from shoalkit.results.summary import Summary
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.options import Output
+from shoalkit.workflows.outputs import reserve
 
 
-def ingest(
-    inputs: Paths, output: Output, reading: ReadOptions, where: ClusterOptions
-) -> dict[str, Any]:
-    with steps.reserve(output.output, output.overwrite, inputs, table=False) as space:
-        data = read(inputs, reading, lambda: space.run, where.threads)
-        if (copy := space.run / TABLE_COPY).exists():  # reading a large table made the store
-            copy.rename(space.draft)
-        else:
-            with steps.computing(where):
-                steps.write(space.draft, data)
-            store.seal(space.draft, "data", data.attrs)
-        space.publish()
-    *samples, width = data["features"].shape
-    return {
-        "n_samples": prod(samples),
-        "n_features": width,
-        "dtype": str(data["features"].dtype),
-        **steps.about_input(data),
-        "output": output.output,
-    }
+@dataclass(kw_only=True)
+class DataSummary(Summary):
+    kind = "data"
+
+    dtype: str
+
+    def outcome(self) -> str:
+        return f"({self.dtype})"
+
+
+def ingest(inputs: Paths, to: Output, reading: ReadOptions, where: ClusterOptions) -> Summary:
+    with reserve(to, inputs, "data") as outputs:
+        data = read(inputs, reading, outputs.scratch, where.threads)
+        (*samples, width), dtype = data["features"].shape, str(data["features"].dtype)
+        about = steps.about_input(data)
+        summary = DataSummary(n_samples=prod(samples), n_features=width, dtype=dtype, **about)
+        if (copy := outputs.scratch() / TABLE_COPY).exists():  # a large table is a store by now
+            copy.rename(outputs.main.draft)
+            return outputs.publish(summary, None)
+        with steps.computing(where):
+            outputs.write(data)
+        return outputs.publish(summary, data.attrs)

@@ -10,57 +10,72 @@ from shoalkit.clustering.base.stored import from_dataset
 from shoalkit.io.data import open_result, read
 from shoalkit.io.files import Paths, as_names
 from shoalkit.io.options import ReadOptions
-from shoalkit.io.output import store
-from shoalkit.io.output.export import export, is_table
-from shoalkit.profiles.predict import predict_profile
+from shoalkit.kinds import find, module_of
+from shoalkit.options import Output
+from shoalkit.results.summary import Summary
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.options import Output
-from shoalkit.workflows.report import reported
+from shoalkit.workflows.outputs import reserve
 
 
 def load(result_path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator in a result store, with its labels as a lazy `labels_`.
+    """The fitted estimator in a result store.
 
-    After `--encode`, its `predict` also takes frames of the original columns.
+    Parameters
+    ----------
+    result_path : path or URL
+        What a command such as `shoalkit kmeans` wrote, in this release or an earlier one.
+
+    Returns
+    -------
+    estimator
+        As it was fitted, with `labels_` as a lazy `xarray.DataArray` that is read from the store.
+        After `--encode`, its `predict` also takes frames of the original columns.
+
+    Raises
+    ------
+    InputError
+        If the path holds no result, a damaged one, or one of a later format.
+
+    Examples
+    --------
+    >>> import subprocess, sys
+    >>> import numpy as np
+    >>> import shoalkit
+    >>> np.save("points.npy", [[0.0, 0.0], [0.0, 1.0], [0.0, 2.0], [9.0, 9.0]])
+    >>> command = "shoalkit kmeans points.npy -k 2 -o result.zarr"
+    >>> _ = subprocess.run([sys.executable, "-m", *command.split()], capture_output=True)
+    >>> model = shoalkit.load("result.zarr")
+    >>> model.cluster_centers_[model.predict([[8.0, 8.0]])].tolist()
+    [[9.0, 9.0]]
     """
     return from_dataset(open_result(result_path))
 
 
-@reported
 def predict(
-    result_path: str, inputs: Paths, output: Output, reading: ReadOptions, where: ClusterOptions
-) -> dict[str, Any]:
-    """Label new rows with a result's clusters, as a store or a table, and give the summary."""
-    result, as_table = open_result(result_path), is_table(output.output)
-    sources = [result_path, *as_names(inputs)]
-    with steps.reserve(output.output, output.overwrite, sources, table=as_table) as space:
-        if "profile" in result.attrs:
-            summary = predict_profile(result, inputs, space, reading, where)
-            return summary | {"output": output.output}
-        data = read(inputs, reading, lambda: space.run, where.threads, result.attrs)
+    result_path: str, inputs: Paths, to: Output, reading: ReadOptions, where: ClusterOptions
+) -> Summary:
+    """Label new rows with a result's clusters, as a store or a table."""
+    result = open_result(result_path)
+    with reserve(to, [result_path, *as_names(inputs)], "labels") as outputs:
+        if find(kind := result.attrs["kind"]).predicts:
+            return module_of(kind, "predict").predict(result, inputs, outputs, reading, where)
+        data = read(inputs, reading, outputs.scratch, where.threads, result.attrs)
         # The columns are now the result's, in its order, whatever they were called.
         features = data["features"].drop_vars("feature", errors="ignore")
-        path = space.run / "labels.zarr" if as_table else space.draft
         with steps.computing(where) as limits:
             labels = from_dataset(result).set_params(**limits).predict(features)
-            written = steps.write(path, steps.with_labels(xr.Dataset(), labels, data))
+            written = outputs.write(steps.with_labels(xr.Dataset(), labels, data))
 
-        k = result.sizes["cluster"]
-        flat = written["labels"].data.ravel()
+        k, flat = result.sizes["cluster"], written["labels"].data.ravel()
         skipped, *sizes = da.bincount(flat + 1, minlength=k + 1).compute().tolist()
-        summary = {
-            "n_samples": flat.size,
-            "n_skipped": skipped,
-            "n_features": features.sizes["feature"],
-            "n_clusters": k,
-            "sizes": sizes,
-            **steps.agreement(written, data),
+        summary = Summary(
+            n_samples=flat.size,
+            n_skipped=skipped,
+            n_features=features.sizes["feature"],
+            n_clusters=k,
+            sizes=sizes,
+            agreement=steps.agreement(written, data),
             **steps.about_input(data),
-        }
-        if as_table:
-            export(space.draft, written, summary.get("id"), space.output)
-        else:
-            store.seal(path, "labels", {**data.attrs, "result": result_path, "summary": summary})
-        space.publish()
-    return summary | {"output": output.output}
+        )
+        return outputs.publish(summary, data.attrs | {"result": result_path}, written, summary.id)

@@ -1,6 +1,6 @@
-"""Running a job only when there is something to do.
+"""Running a job file only when there is something to do.
 
-A receipt beside the output records the settings and inputs of the last run that wrote anything,
+A record beside the output holds the settings and inputs of the last run that wrote anything,
 what it wrote, and its summary once it has finished.
 """
 
@@ -13,34 +13,34 @@ from typing import Any
 
 from shoalkit.errors import InputError
 from shoalkit.io.output.stamps import ABSENT, input_stamp, output_stamp
-from shoalkit.io.output.workspace import exclusive, local_path, witnessed_by
+from shoalkit.io.output.workspace import exclusive, local_path
 from shoalkit.workflows.cluster import ClusterOptions
 
-Summary = dict[str, Any]
+Json = dict[str, Any]
 
 # Options that have no bearing on the result.
-MANNER = {"overwrite", "restart", "json", *(option.name for option in fields(ClusterOptions))}
+NOT_SETTINGS = {"overwrite", "restart", "json", *(option.name for option in fields(ClusterOptions))}
 # Options that name input, as every argument does.
-READS = ("servers", "replay")
+INPUT_OPTIONS = ("servers", "replay")
 
 
 @dataclass
-class Receipt:
+class RunRecord:
+    """The hidden file `.NAME.job`. It serves the workspace as its `OutputLog`."""
+
     path: Path
-    overwrite: bool
     settings: dict[str, Any]
     inputs: dict[str, str | None]
     outputs: dict[str, str] = field(default_factory=dict)
 
-    def may_replace(self, output: Path) -> bool:
-        """An interrupted run's own outputs do not stand in the way of finishing it."""
-        return self.overwrite or self.outputs.get(self._name(output)) == output_stamp(output)
+    def wrote(self, output: Path) -> bool:
+        return self.outputs.get(self._name(output)) == output_stamp(output)
 
-    def record(self, draft: Path, output: Path) -> None:
+    def add(self, draft: Path, output: Path) -> None:
         self.outputs[self._name(output)] = output_stamp(draft)
         self.save()
 
-    def save(self, summary: Summary | None = None) -> None:
+    def save(self, summary: Json | None = None) -> None:
         facts = {"settings": self.settings, "inputs": self.inputs, "outputs": self.outputs}
         draft = self.path.with_name(f"{self.path.name}.draft")
         draft.write_text(json.dumps(facts | {"summary": summary}), "utf-8")
@@ -65,49 +65,51 @@ class Receipt:
         return all(output_stamp(path) == stamp for path, stamp in paths.items())
 
     def _name(self, output: Path) -> str:
-        """Relative where it can be, so that the job's folder can be renamed."""
+        """Relative where it can be, so that the job file's folder can be renamed."""
         home = self.path.parent
         return str(output.relative_to(home) if output.is_relative_to(home) else output)
 
 
 def run_unless_current(
-    job: Callable[[], Summary], options: dict[str, Any], arguments: list[str], force: bool
-) -> Summary:
-    """The job's summary, with the key `current` if an earlier run had done the work.
+    command: Callable[[RunRecord | None], Json],
+    options: dict[str, Any],
+    arguments: list[str],
+    force: bool,
+) -> Json:
+    """The command's summary, with the key `current` if an earlier run had done the work.
 
     `options` holds those that differ from their defaults, and `arguments` names the positional.
     """
     target = options.get("output") or options.get("update")
     if not target:
-        return job()
+        return command(None)
     output = local_path(target)
     path = output.parent / f".{output.name}.job"
     with exclusive(path, target):
-        given = [options[key] for key in (*arguments, *READS) if key in options]
+        given = [options[key] for key in (*arguments, *INPUT_OPTIONS) if key in options]
         names = [name for value in given for name in (value if type(value) is list else [value])]
-        receipt = Receipt(
+        record = RunRecord(
             path,
-            options.get("overwrite", False),
-            {name: value for name, value in options.items() if name not in MANNER},
+            {name: value for name, value in options.items() if name not in NOT_SETTINGS},
             # Stamped before they are read, so that a change during the run counts next time.
             {name: input_stamp(name) for name in names},
         )
         if last := _last_run(path):
-            if not (changes := list(receipt.changes(last))):
-                receipt.outputs = last["outputs"]
-                if last["summary"] and not force and receipt.intact():
+            if not (changes := list(record.changes(last))):
+                record.outputs = last["outputs"]
+                if last["summary"] and not force and record.intact():
                     return last["summary"] | {"current": True}
-            if output.exists() and "update" not in options and not receipt.may_replace(output):
+            replaceable = options.get("overwrite") or "update" in options or record.wrote(output)
+            if output.exists() and not replaceable:
                 reason = "; ".join(changes) or "it has been changed since this job wrote it"
                 raise InputError(
                     f"{target} is out of date: {reason}. "
                     "To replace it, set overwrite: true or pass --overwrite."
                 )
-        with witnessed_by(receipt):
-            summary = job()
+        summary = command(record)
         # An update that adds nothing writes no store, and so cannot vouch for it.
-        if output.name in receipt.outputs:
-            receipt.save(summary)
+        if output.name in record.outputs:
+            record.save(summary)
     return summary
 
 

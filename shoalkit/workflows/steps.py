@@ -1,37 +1,19 @@
-"""The steps that the jobs share."""
+"""The steps that the workflows share."""
 
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 import dask
 import dask.threaded
 import xarray as xr
 
-from shoalkit.errors import InputError
-from shoalkit.io.files import Paths, as_names
-from shoalkit.io.output import export, store
-from shoalkit.io.output.workspace import Workspace, claim
-from shoalkit.progress import stage
+from shoalkit.errors import InputError, StaleCheckpoint
 from shoalkit.resources import memory_bytes, thread_count
 from shoalkit.workflows.cluster import ClusterOptions
-
-
-def reserve(
-    path: str, overwrite: bool, inputs: Paths, *, table: bool
-) -> AbstractContextManager[Workspace]:
-    """Claim an output that is to be a table of labels, or else a store."""
-    if table and not export.is_table(path):
-        raise InputError(f"{path}: a table of labels must end in .csv or .parquet")
-    if not table and Path(path).suffix.lower() in (*export.TABLES, ".gz", ".nc", ".npy", ".tsv"):
-        raise InputError(
-            f"{path}: this output is a zarr store, so end it in .zarr; "
-            "`predict` and --export write labels as .csv or .parquet"
-        )
-    return claim(path, overwrite, export.is_ours, as_names(inputs))
+from shoalkit.workflows.outputs import Outputs
 
 
 @contextmanager
@@ -43,7 +25,7 @@ def computing(where: ClusterOptions) -> Iterator[dict[str, Any]]:
             return
         if where.memory is not None:
             memory_bytes(where.memory)  # a bad size is refused now
-        # Leaving a pool of our own waits for its writers, so none outlives a failed job.
+        # Leaving a pool of our own waits for its writers, so none outlives a failed run.
         # Given its scheduler, Dask need not load dask.distributed to look for a client.
         with (
             ThreadPoolExecutor(thread_count(where.threads)) as pool,
@@ -52,13 +34,18 @@ def computing(where: ClusterOptions) -> Iterator[dict[str, Any]]:
             yield {"n_jobs": where.threads, "memory_limit": where.memory}
 
 
-def write(path: Path, dataset: xr.Dataset) -> xr.Dataset:
-    """Write a store, yet to be sealed, and open it again: labels are worked out only once."""
-    from shoalkit.waiting import guard
-
-    with stage("Writing"):
-        guard(store.write_dataset(path, dataset))
-    return xr.open_zarr(path, consolidated=False)
+def fit_resumably(estimator: Any, X: Any, outputs: Outputs, **fit_options: Any) -> None:
+    """Fit with a checkpoint beside the output, going on from the one that is there."""
+    to, checkpoint = outputs.to, outputs.main.checkpoint
+    try:
+        estimator.set_params(checkpoint=checkpoint).fit(X, **fit_options)
+    except StaleCheckpoint:
+        # One killed night must not stop a scheduled job on all the nights after it.
+        if not (to.record and to.overwrite):
+            raise
+        warnings.warn("dropped a checkpoint for other data or settings", stacklevel=2)
+        checkpoint.unlink()
+        estimator.fit(X, **fit_options)
 
 
 def with_labels(model: xr.Dataset, labels: xr.DataArray, data: xr.Dataset) -> xr.Dataset:
@@ -66,23 +53,23 @@ def with_labels(model: xr.Dataset, labels: xr.DataArray, data: xr.Dataset) -> xr
     return model.assign({"labels": labels, **ids})
 
 
-def agreement(written: xr.Dataset, data: xr.Dataset) -> dict[str, Any]:
+def agreement(written: xr.Dataset, data: xr.Dataset) -> dict[str, float] | None:
     """The summary's scores against the true classes, if the data has any."""
     from shoalkit.clustering import scores
 
     if "label" not in data:
-        return {}
+        return None
     truth = data["label"]
     truth = truth.astype(object).where(truth != "") if truth.dtype.kind in "OUT" else truth
     try:
-        return {"agreement": scores.agreement(written["labels"], truth)}
+        return scores.agreement(written["labels"], truth)
     except InputError as error:  # which is no reason to lose the fit
         warnings.warn(f"no scores against the label: {error}", stacklevel=2)
-        return {}
+        return None
 
 
 def about_input(data: xr.Dataset) -> dict[str, Any]:
-    """The summary's account of the input's columns."""
+    """The summary's fields that say how the input was read."""
     columns = data.attrs["columns"]
     roles = {role: columns[role] for role in ("label", "id", "weight") if role in columns}
     return {

@@ -11,8 +11,8 @@ import pytest
 import xarray as xr
 
 from shoalkit import InputError
+from shoalkit.options import FitOptions
 from shoalkit.workflows.demo import mixture
-from shoalkit.workflows.options import FitOptions
 
 TABLE = "\x1b[31mx,[bold]y\n" + "".join(f"{i % 2 * 9}.{i},{i % 7}.5\n" for i in range(60))
 

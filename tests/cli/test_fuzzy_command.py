@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from shoalkit import InputError, load
 from shoalkit.cli.commands import app
-from shoalkit.workflows.options import FuzzyOptions
+from shoalkit.clustering.fuzzy.options import FuzzyOptions
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from shoalkit.cli.commands import app
 from shoalkit.cli.jobfile import JobFile
 from shoalkit.io.output import stamps
 from shoalkit.io.output.workspace import Workspace
-from shoalkit.workflows import report
+from shoalkit.workflows import outputs
 
 COMMANDS = typer.main.get_command(app).commands
 SHOALKIT = [sys.executable, "-m", "shoalkit"]
@@ -157,7 +157,7 @@ def test_paths_start_from_the_job_file_and_a_new_model_renews_its_labels(run):
 
 
 def test_large_inputs_are_known_without_being_read(monkeypatch):
-    monkeypatch.setattr(stamps, "MOST_BYTES", 0)
+    monkeypatch.setattr(stamps, "MOST_HASHED_BYTES", 0)
     table, store = stamps.input_stamp("events.csv"), stamps.input_stamp("events.zarr")
     assert (table, store) == (stamps.input_stamp("events.csv"), stamps.input_stamp("events.zarr"))
     change()
@@ -169,7 +169,7 @@ def test_large_inputs_are_known_without_being_read(monkeypatch):
 def test_a_run_stopped_between_its_outputs_is_finished_by_the_next(run, monkeypatch):
     text = JOB + "report: out.html\nexport: labels.csv"
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(report, "_draw", interrupt)
+        patch.setattr(outputs, "draw", interrupt)
         run(text)
     assert Path("out.zarr").exists() and not Path("out.html").exists()
     assert "current" not in run(text) and Path("out.html").exists()
@@ -189,7 +189,7 @@ def interrupted(run, monkeypatch):
 def test_a_rerun_resumes(run, interrupted):
     # Progress that no fit of this data would make shows that the next run starts from it.
     with np.load(".out.zarr.work/checkpoint.npz") as saved:
-        planted = dict(saved) | {"passes/shifts": np.full(300, 7.0)}
+        planted = dict(saved) | {"passes/changes": np.full(300, 7.0)}
     np.savez(".out.zarr.work/checkpoint.npz", **planted)
     assert run(JOB + "overwrite: true")["n_iter"] >= 300
 

@@ -12,12 +12,11 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.profiles import generate, predicted_share, write_periscope
 from shoalkit import InputError, analyze_profile, load
-from shoalkit.cli.profile import show_profile
 from shoalkit.io.options import ReadOptions
+from shoalkit.options import Output
 from shoalkit.profiles.options import ProfileOptions, ProfileOutput, TableOptions
 from shoalkit.profiles.workflow import profile
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.options import Output
 from shoalkit.workflows.predict import predict
 
 
@@ -88,17 +87,16 @@ def run_predict(result, path, output):
     return predict(str(result), [str(path)], Output(str(output)), ReadOptions(), ClusterOptions())
 
 
-def test_every_sample(shared_data, tmp_path, capsys):
+def test_every_sample(shared_data, tmp_path):
     found = {}
     for path in sorted(shared_data.glob("profiles/*/*")):
         summary = run_profile(path, stored := tmp_path / f"{path.stem}.zarr")
-        show_profile(summary, False)
-        found[path.stem] = text = capsys.readouterr().out
+        found[path.stem] = text = "\n".join(summary.lines())
         assert len(text.splitlines()) <= 80
-        json.dumps(summary, allow_nan=False)
+        json.dumps(summary.to_json(), allow_nan=False)
         again = run_predict(stored, path, tmp_path / f"{path.stem}.csv")
-        assert again["n_samples"] == xr.open_zarr(stored).sizes["process"]
-        assert np.abs(np.subtract(again["sizes"], summary["sizes"])).sum() <= 4, path
+        assert again.n_samples == xr.open_zarr(stored).sizes["process"]
+        assert np.abs(np.subtract(again.sizes, summary.sizes)).sum() <= 4, path
     assert "no findings" in found["cojack-classical-INIT3-64"]
     assert "one group" in found["kripke-p8"]
     for name in ("gccg-cojack-classical-p64", "gccg-cojack-dual-p64", "graph-isend-p16"):

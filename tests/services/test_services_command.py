@@ -8,7 +8,9 @@ from sklearn.metrics import adjusted_rand_score as ari
 from typer.testing import CliRunner
 
 from benchmarks.services import log_text, traffic
+from shoalkit import InputError
 from shoalkit.cli.commands import app
+from shoalkit.io.output import store
 
 
 @pytest.fixture
@@ -48,3 +50,13 @@ def test_services_are_grouped_and_placed_and_no_client_is_kept(run, tmp_path):
     np.save("curves.npy", result["curves"])
     assert run("predict r.zarr curves.npy -o p.zarr --json")["sizes"] == summary["sizes"]
     assert "least-loaded" in run("services tue.log -o s.zarr --servers 3 --bin 1h")
+
+
+def test_services_resume_unless_restarted(run, tmp_path, monkeypatch):
+    (tmp_path / "a.log").write_text(log_text(*traffic(12, seed=0, mean=100)[1](0)[:2]))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(store, "seal", lambda *_: 1 / 0)
+        run("services a.log -k 2 -o r.zarr")
+    with pytest.raises(InputError, match="from another run"):
+        run("services a.log -k 3 -o r.zarr")
+    assert run("services a.log -k 3 -o r.zarr --restart --json")["n_clusters"] == 3

@@ -24,6 +24,8 @@ def to_dataset(estimator: Clusterer) -> xr.Dataset:
         "scores": estimator.scores_,
         **{key[:-1]: plain(fitted[key]) for key in estimator._stored_values if key in fitted},
     }
+    if encoding := getattr(estimator._encoder, "encoding", None):
+        attrs["encoding"] = encoding
     return xr.Dataset(variables | estimator._projection(), coords, attrs)
 
 

@@ -9,7 +9,7 @@ from shoalkit.io.files import expand
 from shoalkit.io.output.workspace import temporary_folder
 
 ABSENT = "absent"
-MOST_BYTES = 2**28  # a larger input is known by its files' sizes and times, and is not read
+MOST_HASHED_BYTES = 2**28  # a larger input is known by its files' sizes and times, and is not read
 
 # What local, HTTP and object stores call a file's version. "created" is the inode's change time,
 # which a copy that keeps the modification time still moves.
@@ -32,7 +32,7 @@ def input_stamp(name: str) -> str | None:
             for file in fs.find(source.path) if source.format == "zarr" else [source.path]:
                 files[file] = (number, file.removeprefix(source.path)), fs.info(file)
         sizes = [info["size"] for _, info in files.values()]
-        if None not in sizes and sum(sizes) <= MOST_BYTES:
+        if None not in sizes and sum(sizes) <= MOST_HASHED_BYTES:
             return _digest(
                 (place, hashlib.sha256(fs.cat_file(file)).digest())
                 for file, (place, _) in files.items()

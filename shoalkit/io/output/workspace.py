@@ -10,7 +10,6 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -21,27 +20,13 @@ from filelock import FileLock, Timeout
 from shoalkit.errors import InputError
 
 
-class Witness(Protocol):
-    """Keeps account of a job's outputs from one run to the next."""
+class OutputLog(Protocol):
+    """The outputs of an interrupted run, which do not stand in the way of finishing it."""
 
-    overwrite: bool
+    def wrote(self, output: Path) -> bool: ...
 
-    def may_replace(self, output: Path) -> bool: ...
-
-    def record(self, draft: Path, output: Path) -> None:
+    def add(self, draft: Path, output: Path) -> None:
         """Called under the output's lock, just before the draft takes its place."""
-
-
-_witness: ContextVar[Witness | None] = ContextVar("witness", default=None)
-
-
-@contextmanager
-def witnessed_by(witness: Witness) -> Iterator[None]:
-    token = _witness.set(witness)
-    try:
-        yield
-    finally:
-        _witness.reset(token)
 
 
 @contextmanager
@@ -81,7 +66,7 @@ class Workspace:
     folder: Path
     run: Path  # a new name each time: a killed run's workers may still be writing to theirs
     check: Callable[[], None]
-    witness: Witness | None
+    log: OutputLog | None
 
     @property
     def draft(self) -> Path:
@@ -99,8 +84,8 @@ class Workspace:
             for path in filter(Path.is_file, [self.draft, *self.draft.rglob("*")]):
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
-        if self.witness:
-            self.witness.record(self.draft, self.output)
+        if self.log:
+            self.log.add(self.draft, self.output)
         if self.output.is_dir():
             self.output.rename(self.folder / "previous")
         self.draft.replace(self.output)
@@ -124,9 +109,10 @@ def claim(
     overwrite: bool,
     is_ours: Callable[[Path], bool],
     inputs: Sequence[str] = (),
+    log: OutputLog | None = None,
 ) -> Iterator[Workspace]:
     """Reserve an output. Nothing at that path changes until the workspace is published."""
-    path, witness = local_path(output), _witness.get()
+    path = local_path(output)
     for name in inputs:
         other = Path(name).expanduser().resolve()
         if path.is_relative_to(other) or other.is_relative_to(path):
@@ -135,11 +121,11 @@ def claim(
     def check() -> None:
         if path.exists() and not is_ours(path):
             raise InputError(f"{output} exists and is not shoalkit's, so it will not be replaced")
-        if path.exists() and not (overwrite or (witness and witness.may_replace(path))):
+        if path.exists() and not (overwrite or (log and log.wrote(path))):
             raise InputError(f"{output} exists; pass --overwrite to replace it")
 
     folder = path.parent / f".{path.name}.work"
-    space = Workspace(path, folder, folder / uuid4().hex, check, witness)
+    space = Workspace(path, folder, folder / uuid4().hex, check, log)
     with exclusive(folder, output):
         folder.mkdir(exist_ok=True)
         try:

@@ -10,9 +10,9 @@ from shoalkit.errors import InputError
 from shoalkit.io.files import listed
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.tables.cells import Batch
+from shoalkit.kinds import KINDS
 
 ROLES = ("label", "id", "weight")
-ANY_WIDTH = ("SeriesClusterer",)  # estimators that take rows of another length than they saw
 ID_NAME = re.compile(r"(?i:id|idx|index|row|row_?num\w*|no\.?|nr\.?|#|.*[_ .]id)|.*[a-z]I[dD]")
 MIN_COUNTER_ROWS = 10  # in fewer, measurements may count up by chance
 REASONS = {
@@ -94,9 +94,11 @@ def match_columns(
     Names decide where both sides have them. Otherwise positions do: those of the fitted table
     if this one is as wide, else those of the columns that would be clustered here.
     """
+    if "columns" not in result:  # the model was not fitted on a file's columns
+        return choose_columns(names, kinds, options)
     finder, fitted = Finder(names), result["columns"]
     wanted, chosen = fitted["used"], None
-    any_width = result.get("estimator") in ANY_WIDTH
+    any_width = KINDS[result["kind"]].any_width
     by_hand = options.columns or (not named and (options.drop or options.label or options.id))
     if named and fitted["named"] and not options.columns:
         absent = [name for name in wanted if finder.named(name) is None]

@@ -17,7 +17,7 @@ def write(output, text):
 
 
 def killed(code, *args):
-    prelude = "import os, sys, pathlib\nfrom shoalkit.io.workspace import *\n"
+    prelude = "import os, sys, pathlib\nfrom shoalkit.io.output.workspace import *\n"
     assert subprocess.run([sys.executable, "-c", prelude + code, *args]).returncode == -9
 
 

@@ -1,4 +1,4 @@
-"""Whole jobs, called as the commands call them."""
+"""Whole workflows, called as the commands call them."""
 
 import json
 import shutil
@@ -15,10 +15,10 @@ from shoalkit import InputError, KMeans, load, open_data
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
 from shoalkit.io.tables import reader as tables
+from shoalkit.options import Output, ResultOutput
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.fit import fit
 from shoalkit.workflows.ingest import ingest
-from shoalkit.workflows.options import Output, ResultOutput
 from shoalkit.workflows.predict import predict
 
 X, Y = make_blobs(300, 3, centers=3, random_state=1)
@@ -37,11 +37,11 @@ def folder(tmp_path, monkeypatch):
 def kmeans(source, output="out.zarr", k=3, overwrite=False, export=None, **options):
     estimator = KMeans(k, init="k-means++", random_state=0)
     to = ResultOutput(output, overwrite, export)
-    return fit(estimator, source, to, ReadOptions(**options), HERE)
+    return fit(estimator, source, to, ReadOptions(**options), HERE).to_json()
 
 
 def label(source, output="l.csv", **options):
-    return predict("out.zarr", source, Output(output, True), ReadOptions(**options), HERE)
+    return predict("out.zarr", source, Output(output, True), ReadOptions(**options), HERE).to_json()
 
 
 def stored_labels():

@@ -1,0 +1,45 @@
+"""The `series` command. `services` shares its settings."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+from shoalkit.errors import InputError
+from shoalkit.options import EstimatorOptions, FitCommand, ResultOutput, Seed
+
+
+@dataclass
+class SeriesOutput(ResultOutput):
+    output: Annotated[str, "Where to write a new result.", "-o"] = ""
+    update: Annotated[str | None, "Add the series to this result, in place."] = None
+
+    def __post_init__(self) -> None:
+        if bool(self.output) == bool(self.update):
+            raise InputError("give either -o for a new result, or --update for an existing one")
+
+
+@dataclass
+class SeriesOptions(EstimatorOptions):
+    """All default to None, so that an update can tell which were given and must match."""
+
+    seed: Seed = None
+    metric: Annotated[
+        Literal["dtw", "shape", "euclidean"] | None,
+        "By default dtw for series, and euclidean for services.",
+    ] = None
+    window: Annotated[float | None, "DTW's band as a share of the length; 0.15 by default."] = None
+    threshold: Annotated[float | None, "Affinity (0 to 1) that joins a subcluster."] = None
+    max_prototypes: Annotated[int | None, "Most subclusters kept; 512 by default."] = None
+    linkage: Annotated[Literal["graph", "average"] | None, "How subclusters are clustered."] = None
+    missing: Annotated[Literal["skip", "error"] | None, "'error' refuses gaps."] = None
+
+    def reading(self, options: Any) -> Any:
+        if options.weight or options.encode:
+            raise InputError("series take neither --weight nor --encode")
+        return replace(options, allow_missing=True)
+
+
+COMMAND = FitCommand(
+    "Cluster time series, one a row, by their shape (-k auto by default); or add to a result.",
+    SeriesOptions,
+    SeriesOutput,
+)

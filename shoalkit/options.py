@@ -1,0 +1,121 @@
+"""Options that commands share.
+
+A field declared as `Annotated[type, help, *short flags]` is an option and a job file's key.
+"""
+
+import re
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, Literal, NamedTuple
+
+from shoalkit.errors import InputError
+
+DEFAULT_SEED = 0
+
+K = Annotated[str | None, "Clusters: a number, 'auto', or a range such as 2:20.", "-k"]
+Seed = Annotated[int | None, f"A seed gives the same result anywhere; {DEFAULT_SEED} by default."]
+
+# The estimators' settings whose option has another name.
+OPTION_NAMES = {"random_state": "seed", "n_clusters": "k", "k_range": "k"}
+
+
+@dataclass
+class Output:
+    """All that a command may write. Subclasses turn the plain fields into options."""
+
+    output: Annotated[str, "Where to write.", "-o"]
+    overwrite: Annotated[bool, "Replace an earlier output of shoalkit's."] = False
+    export: str | None = None
+    restart: bool = False
+    report: str | None = None
+    update: str | None = None
+    record: Any = None  # the `workflows.rerun.RunRecord` of a run from a job file
+
+    def variables(self, estimator: Any, features: Any) -> dict[str, Any]:
+        """What the result is to hold for each row, besides its label."""
+        return {}
+
+
+@dataclass
+class ReportedOutput(Output):
+    report: Annotated[str | None, "Also write a report, as this .html page."] = None
+
+
+@dataclass
+class ResultOutput(ReportedOutput):
+    export: Annotated[str | None, "Also write the labels to this .csv or .parquet file."] = None
+    restart: Annotated[bool, "Discard the checkpoint of an interrupted run."] = False
+
+
+@dataclass
+class EstimatorOptions:
+    """An estimator's settings. None keeps that estimator's own default."""
+
+    k: K = None
+    seed: Seed = DEFAULT_SEED
+
+    def settings(self) -> dict[str, Any]:
+        """The estimator's keyword arguments, for the options that have a value."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        if "seed" in given:
+            given["random_state"] = given.pop("seed")
+        if (k := given.pop("k", None)) is None:
+            return given
+        if span := re.fullmatch(r"(\d+):(\d+)", str(k)):
+            return given | {"n_clusters": "auto", "k_range": (int(span[1]), int(span[2]))}
+        if not re.fullmatch(r"auto|0*[1-9]\d*", str(k)):
+            message = f"-k takes a number from 1, 'auto' or a range like 2:20, not {k!r}"
+            raise InputError(message, setting="k")
+        return given | {"n_clusters": k if k == "auto" else int(k)}
+
+    def estimator(self, make: Any, **defaults: Any) -> Any:
+        """An instance of the class `make`. Unlike in Python, it always has a seed."""
+        return make(**{"random_state": DEFAULT_SEED} | defaults | self.settings())
+
+    def reading(self, options: Any) -> Any:
+        """The user's `ReadOptions`, as this estimator needs them."""
+        return options
+
+
+@dataclass
+class FitOptions(EstimatorOptions):
+    """The settings of the estimators that describe each cluster by a centre."""
+
+    init: Annotated[str | None, "Seeding: the default search, 'k-means++' or 'random'."] = None
+    effort: Annotated[float | None, "Scales the search's work; 1 by default."] = None
+    max_iter: Annotated[int | None, "Most passes over all rows; 300 by default."] = None
+    tol: Annotated[float | None, "Stop at this relative shift; 1e-4 by default."] = None
+    standardize: Annotated[bool | None, "Measure each column in its standard deviations."] = None
+    feature_weights: Annotated[
+        str | None, "'auto', 'esd', 'none', a weight a column (1,0,2) or some by name (x=0,y=2)."
+    ] = None
+    missing: Annotated[Literal["skip", "error"], "What a row with a missing value does."] = "skip"
+
+    def settings(self) -> dict[str, Any]:
+        given = super().settings()
+        if self.feature_weights is not None:
+            given["feature_weights"] = _weights(self.feature_weights)
+        return given
+
+
+class FitCommand(NamedTuple):
+    """The command that fits an estimator."""
+
+    help: str
+    settings: type[EstimatorOptions]
+    output: type[Output] = ResultOutput
+
+
+def _weights(text: str) -> Any:
+    if text in ("auto", "esd", "none"):
+        return None if text == "none" else text
+    try:
+        if "=" not in text:
+            return [float(part) for part in text.split(",")]
+        pairs = [part.rsplit("=", 1) for part in text.split(",")]
+        return {name.strip(): float(weight) for name, weight in pairs}
+    except ValueError:
+        raise InputError(
+            "--feature-weights takes 'auto', 'esd', 'none', a list like 1,0,2 or names like "
+            f"x=0,y=2, not {text!r}",
+            setting="feature_weights",
+        ) from None

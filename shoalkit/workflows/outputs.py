@@ -1,0 +1,145 @@
+"""The one path from reserving a command's outputs to publishing them.
+
+Every output is checked and locked before any work starts, and built beside its place. The store
+goes into place first, then the table of labels, and last the report, which is drawn from the store.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import xarray as xr
+
+from shoalkit.errors import InputError
+from shoalkit.io.data import open_result
+from shoalkit.io.files import Paths, as_names
+from shoalkit.io.output import export, store
+from shoalkit.io.output.workspace import Workspace, claim
+from shoalkit.options import Output
+from shoalkit.progress import stage
+from shoalkit.results.summary import Summary
+
+if TYPE_CHECKING:
+    from shoalkit.plots.page import Report
+
+PAGE_MARK = b'<meta name="generator" content="shoalkit">'  # as in plots/page.html
+NOT_STORES = (*export.TABLES, ".gz", ".nc", ".npy", ".tsv")
+
+S = TypeVar("S", bound=Summary)
+
+
+@dataclass
+class Outputs:
+    to: Output
+    contents: str  # of the store: "data", "result" or "labels"
+    main: Workspace
+    table: Workspace | None  # this is `main` itself where labels go to a table alone
+    page: Workspace | None
+
+    @property
+    def keeps_store(self) -> bool:
+        return self.table is not self.main
+
+    def scratch(self) -> Path:
+        """A folder that the workers see, and that lasts as long as the reservation."""
+        return self.main.run
+
+    def write(self, dataset: xr.Dataset) -> xr.Dataset:
+        """Draft the store, and open it again so that lazy labels are worked out only once."""
+        return write(self.main.draft if self.keeps_store else self.scratch() / "rows.zarr", dataset)
+
+    def publish(
+        self,
+        summary: S,
+        attrs: dict[str, Any] | None,
+        rows: xr.Dataset | None = None,
+        id_name: str | None = None,
+        columns: Sequence[str] = (),
+    ) -> S:
+        """Finish the drafts and put them in place. Gives the summary, now with their paths.
+
+        `attrs` are the store's; None means that it has them already. The table takes the labels
+        in `rows`, their id under `id_name`, and the variables named in `columns`.
+        """
+        about = {"kind": summary.kind, "summary": summary.to_json()}
+        if self.keeps_store and attrs is not None:
+            described = attrs if self.contents == "data" else attrs | about
+            store.seal(self.main.draft, self.contents, described)
+        if self.table and rows is not None:
+            export.export(self.table.draft, rows, id_name, self.table.output, columns)
+        self.main.publish()
+        if self.table and self.keeps_store:
+            self.table.publish()
+        summary.output = self.to.output or self.to.update
+        return self.publish_report(summary, None if self.keeps_store else xr.Dataset(attrs=about))
+
+    def publish_report(self, summary: S, result: xr.Dataset | None = None) -> S:
+        if self.page:
+            publish_page(self.page, self.to.output or self.to.update if result is None else result)
+            summary.report = self.to.report
+        return summary
+
+
+@contextmanager
+def reserve(to: Output, inputs: Paths, contents: str = "result") -> Iterator[Outputs]:
+    """Claim all that `to` names. Nothing at those paths changes until `Outputs.publish`."""
+    path, names = to.update or to.output, as_names(inputs)
+    table_alone = contents == "labels" and export.is_table(path)
+    if to.export and not export.is_table(to.export):
+        raise InputError(f"{to.export}: a table of labels must end in .csv or .parquet")
+    if not table_alone and Path(path).suffix.lower() in NOT_STORES:
+        raise InputError(
+            f"{path}: this output is a zarr store, so end it in .zarr; "
+            "`predict` and --export write labels as .csv or .parquet"
+        )
+    with ExitStack() as stack:
+        hold = stack.enter_context
+        page = hold(reserve_page(to.report, to, [path])) if to.report else None
+        main = hold(claim(path, to.overwrite or bool(to.update), export.is_ours, names, to.record))
+        table = main if table_alone else None
+        if to.export:
+            table = hold(claim(to.export, to.overwrite, export.is_ours, names, to.record))
+        if to.restart:
+            main.checkpoint.unlink(missing_ok=True)
+        yield Outputs(to, contents, main, table, page)
+
+
+def write(path: Path, dataset: xr.Dataset) -> xr.Dataset:
+    """Write a store that is yet to be sealed, and open it."""
+    from shoalkit.waiting import guard
+
+    with stage("Writing"):
+        guard(store.write_dataset(path, dataset))
+    return xr.open_zarr(path, consolidated=False)
+
+
+def reserve_page(path: str, to: Output, inputs: Sequence[str]) -> AbstractContextManager[Workspace]:
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path}: a report is a web page, so end it in .html")
+    return claim(path, to.overwrite, _is_our_page, inputs, to.record)
+
+
+def publish_page(space: Workspace, result: Any) -> "Report":
+    drawn = draw(result)
+    space.draft.write_text(drawn.html, encoding="utf-8")
+    space.publish()
+    return drawn
+
+
+def draw(result: Any) -> "Report":
+    """The report on a store's path, a fitted estimator or a result's Dataset."""
+    name = ""
+    if isinstance(result, str | os.PathLike):
+        name, result = Path(result).name, open_result(result, ("result", "labels"))
+    with stage("Drawing"):
+        from shoalkit.plots.page import page  # commands without a report need no matplotlib
+
+        return page(result, name)
+
+
+def _is_our_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return PAGE_MARK in file.read(200)

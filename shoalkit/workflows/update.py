@@ -1,0 +1,85 @@
+"""Adding series to a stored result."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from shoalkit.clustering.base.settings import plain
+from shoalkit.clustering.base.stored import from_dataset
+from shoalkit.errors import InputError
+from shoalkit.io.data import open_result, read
+from shoalkit.io.files import Paths
+from shoalkit.io.options import ReadOptions
+from shoalkit.options import Output
+from shoalkit.results.summary import Summary
+from shoalkit.workflows import steps
+from shoalkit.workflows.cluster import ClusterOptions
+from shoalkit.workflows.outputs import reserve, write
+
+
+def update(
+    kind: str,
+    settings: dict[str, Any],
+    inputs: Paths,
+    to: Output,
+    reading: ReadOptions,
+    where: ClusterOptions,
+) -> Summary:
+    """The result changes all at once or not at all, and a batch is never counted twice."""
+    path = str(to.update)
+    # The lock comes first, so that two updates cannot both start from the same result.
+    with reserve(to, inputs) as outputs:
+        result = open_result(path)
+        estimator = _estimator(result, path, kind, settings)
+        batches = result.attrs.get("batches", [result.attrs["fingerprint"]])
+        data = read(inputs, reading, outputs.scratch, where.threads, result.attrs)
+        with steps.computing(where) as limits:
+            estimator.set_params(**limits).partial_fit(data["features"])
+            if estimator.fingerprint_ in batches:
+                summary = Summary.of(kind, result.attrs["summary"])
+                summary.n_added, summary.agreement = 0, {}
+                summary.notes = ["these series were added before, so nothing has changed"]
+                return outputs.publish_report(summary)
+            new = steps.with_labels(xr.Dataset(), estimator.labels_, data)
+            new = write(outputs.scratch() / "new.zarr", new)
+            model = estimator.to_dataset()
+            if "feature" in result.coords:
+                model = model.assign_coords(feature=result["feature"].variable)
+            outputs.write(model.merge(_appended(result, new, path)))
+
+        summary = Summary.of(kind, estimator.summary() | steps.about_input(data))
+        summary.agreement, summary.n_added = steps.agreement(new, data), new["labels"].size
+        summary.new_clusters = list(range(result.sizes["cluster"], estimator.n_clusters_))
+        opened = "".join(f"; cluster {j} is new" for j in summary.new_clusters)
+        summary.notes = [*(summary.notes or ()), f"added {summary.n_added:,} series{opened}"]
+        attrs = result.attrs | model.attrs | {"batches": [*batches, estimator.fingerprint_]}
+        outputs.publish(summary, attrs, new, summary.id)
+    summary.centers = model["centers"].values.tolist()
+    return summary
+
+
+def _estimator(result: xr.Dataset, path: str, kind: str, settings: dict[str, Any]) -> Any:
+    if result.attrs["kind"] != kind:
+        raise InputError(f"{path} is not a result of `shoalkit {kind}`, so it cannot be updated")
+    estimator = from_dataset(result)
+    for name, value in settings.items():
+        if plain(value) != plain(fitted := getattr(estimator, name)):
+            raise InputError(f"{path} was made with {name}={fitted!r}; an update cannot change it")
+    return estimator
+
+
+def _appended(result: xr.Dataset, new: xr.Dataset, path: str) -> xr.Dataset:
+    """The earlier labels and ids, followed by the new ones."""
+    old, dims = result[[name for name in ("labels", "id") if name in result]], new["labels"].dims
+    if ("id" in old) != ("id" in new):
+        raise InputError(f"{path} and the new series must both have an --id, or neither")
+    if "id" in old and old["id"].dtype != new["id"].dtype:
+        text = np.dtypes.StringDType()
+        old, new = (part.assign(id=part["id"].astype(text)) for part in (old, new))
+    if old["labels"].dims != dims:
+        raise InputError(f"{path} has series along {old['labels'].dims}, not along {dims}")
+    try:
+        return xr.concat([old, new], dims[0], join="exact")
+    except ValueError as error:
+        raise InputError(f"the new series do not continue those in {path}: {error}") from None
