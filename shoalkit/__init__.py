@@ -5,7 +5,7 @@ from typing import Any
 
 from shoalkit.kinds import ESTIMATORS
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Public names load on first use, so that importing the package costs nothing.
 _HOMES = {

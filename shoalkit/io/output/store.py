@@ -17,7 +17,7 @@ from shoalkit import __version__
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile, listed
 
-FORMAT = 1
+FORMAT = 2
 BLOCK_VALUES = 2**22  # as in the runtime, so that a chunk of features is one of its blocks
 SHARD_BYTES = 2**26
 TEXT_VALUES = 2**17  # strings take far more room than numbers
