@@ -30,6 +30,7 @@ dependencies:
   - rich>=13
   - scikit-learn>=1.7
   - scipy>=1.14.1
+  - threadpoolctl>=3.5
   - typer>=0.19
   - xarray>=2026.1
   - zarr>=3.1.5

@@ -16,3 +16,12 @@ def on_client_loop(client: Any, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
 def is_spilling(worker: Any) -> bool:
     """Whether the worker has moved any task's result to disk."""
     return bool(getattr(worker.data, "slow", None))
+
+
+def restart_workers(client: Any, addresses: list[str], timeout: float) -> None:
+    """Restart workers as the scheduler does when they time out, or else remove them.
+
+    `Client.restart_workers` refuses workers that have no nanny, and waits for the new ones.
+    """
+    options = {"wait_for_workers": False, "on_error": "return", "stimulus_id": "shoalkit-frozen"}
+    client.sync(client.scheduler.restart_workers, workers=addresses, timeout=timeout, **options)

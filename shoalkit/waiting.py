@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from shoalkit.dask_internals import on_client_loop
+from shoalkit.dask_internals import on_client_loop, restart_workers
 from shoalkit.errors import ClusterError
 
 if TYPE_CHECKING:  # a fit on threads does not load Dask
     from distributed import Client, Future
 
 POLL_SECONDS = 1.0
+SILENT_SECONDS = 60.0  # without a heartbeat, before a worker counts as frozen; Dask waits 300
+RESTART_SECONDS = 6.0  # a nanny kills its worker within 5
 DEFAULT_WAIT = "10 minutes"  # for clusters that we did not start; Dask setting `shoalkit.wait`
 
 
@@ -31,6 +33,7 @@ class WaitPolicy:
 
 
 _policies: WeakKeyDictionary[Client, WaitPolicy] = WeakKeyDictionary()
+_silent_since: WeakKeyDictionary[Client, dict[str, float]] = WeakKeyDictionary()
 
 
 def set_wait_policy(client: Client, policy: WaitPolicy) -> None:
@@ -52,11 +55,31 @@ def current_client() -> Client | None:
 
 
 def workers_of(client: Client) -> dict[str, dict[str, Any]]:
-    """The scheduler's facts on each worker, by address."""
+    """The scheduler's facts on each worker, by address. Frozen workers are restarted."""
     with suppress(OSError):
         if client.status == "running":
-            return client.scheduler_info(n_workers=-1)["workers"]
+            workers = client.scheduler_info(n_workers=-1)["workers"]
+            if frozen := _frozen(client, workers):
+                restart_workers(client, sorted(frozen), RESTART_SECONDS)
+            return {address: facts for address, facts in workers.items() if address not in frozen}
     raise ClusterError("the connection to the Dask scheduler was lost")
+
+
+def _frozen(client: Client, workers: dict[str, dict[str, Any]]) -> set[str]:
+    """Workers whose heartbeats have stopped, once the others have run out of tasks.
+
+    It takes two looks some time apart, since all seem silent just after the scheduler was paused.
+    """
+    latest = max((facts["last_seen"] for facts in workers.values()), default=0)
+    silent = {a for a, facts in workers.items() if latest - facts["last_seen"] > SILENT_SECONDS}
+    before = _silent_since.get(client, {})
+    since = _silent_since[client] = {address: before.get(address, latest) for address in silent}
+    if any(
+        workers[a]["metrics"].get("task_counts", {}).get("executing")
+        for a in workers.keys() - silent
+    ):
+        return set()
+    return {address for address in silent if latest - since[address] > SILENT_SECONDS / 10}
 
 
 def running_workers(client: Client) -> dict[str, dict[str, Any]]:
@@ -119,6 +142,7 @@ def gather(client: Client, futures: Sequence[Future]) -> list[Any]:
             while all(future.status == "finished" for future in futures):
                 with suppress(TimeoutError):
                     return fetching.result(POLL_SECONDS)
+                workers_of(client)  # the one that holds a result may have frozen
         finally:
             fetching.cancel()
 

@@ -29,6 +29,14 @@ def test_a_coroutine_runs_on_the_clients_loop_and_can_be_cancelled(client):
     assert dask_internals.on_client_loop(client, asyncio.sleep(60)).cancel()
 
 
+def test_a_worker_without_a_nanny_is_removed_in_place_of_a_restart(client):
+    client.cluster.scale(3)
+    client.wait_for_workers(3)
+    address = client.cluster.workers[2].address
+    dask_internals.restart_workers(client, [address], timeout=5)
+    assert address not in client.nthreads()
+
+
 def test_spilling_is_seen(client):
     worker = client.cluster.workers[0]
     future = client.submit(np.ones, 1000, workers=[worker.address])

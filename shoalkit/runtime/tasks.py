@@ -1,14 +1,15 @@
 """Independent tasks that share one input, on threads or as Dask futures."""
 
+import pickle
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
-from functools import partial
 from math import ceil
 from queue import Empty, SimpleQueue
+from statistics import fmean
 from typing import Any, Self, TypeVar
 
 from shoalkit.resources import thread_count
@@ -16,73 +17,106 @@ from shoalkit.runtime.threads.pool import ThreadPool
 from shoalkit.waiting import current_client, running_workers
 
 T = TypeVar("T")
+Timed = dict[int, tuple[Any, float]]  # by an item's position: its result, and its CPU seconds
 
-# The least work in one call to `map` that repays waking threads, or a round trip to Dask.
-THREAD_SECONDS = 0.002
-CLUSTER_SECONDS = 0.25
+# The least work in one call to `map` that repays waking threads, or a round trip to Dask: about
+# ten times what each costs.
+THREAD_SECONDS, CLUSTER_SECONDS = 0.002, 0.25
 BATCH_SECONDS = 0.05  # the least work in one future
+MAX_TASK_BYTES = 2**20  # larger batches go straight to their worker, not through the scheduler
 POLL_SECONDS = 2  # between checks that workers are left
 FETCH_SECONDS = 60  # the longest wait for a finished result
 
 
 class Tasks:
-    """Maps functions over items: serially, on threads or on Dask, by the last call's cost."""
+    """Maps functions over items: serially, on threads or on Dask, according to their cost."""
 
     def __init__(self, shared: Any, n_jobs: int | None = None) -> None:
         self.shared = shared
         self._pool = ThreadPool(thread_count(n_jobs))
         self._client: Any = current_client()
         self._scattered: Any = None
-        self._seconds_each = THREAD_SECONDS
+        self._seconds: dict[str, float] = {}  # of an item, in the last call of each name
 
-    def map(self, name: str, function: Callable[[Any, Any], T], items: Sequence[Any]) -> list[T]:
-        """`function(shared, item)` for each item. `name` shows on the dashboard."""
-        timed: dict[int, tuple[T, float]] = {}
-        if self._client and self._seconds_each * len(items) >= CLUSTER_SECONDS:
-            self._on_cluster(name, function, items, timed)
-        left = deque(place for place in range(len(items)) if place not in timed)
+    def map(
+        self,
+        name: str,
+        function: Callable[[Any, Any], T],
+        items: Sequence[Any],
+        seconds: float | None = None,
+    ) -> list[T]:
+        """`function(shared, item)` for each item. `name` shows on the dashboard.
 
-        def run(places: Iterator[int]) -> None:
-            for place in places:
-                (timed[place],) = _batch(function, self.shared, [items[place]])
+        `seconds` estimates one item's CPU time; by default it is that of the last call with this
+        name. It decides only where the items run.
+        """
+        each = seconds or self._seconds.get(name, THREAD_SECONDS)
+        timed: Timed = {}
 
-        threads = len(left) if self._seconds_each * len(left) > THREAD_SECONDS else 1
-        self._pool.drain(left, run, threads)
-        self._seconds_each = sum(seconds for _, seconds in timed.values()) / max(len(items), 1)
+        def here(left: deque[int]) -> None:
+            def run(places: Iterator[int]) -> None:
+                for place in places:
+                    timed[place] = _timed(function, self.shared, items[place])
+
+            self._pool.drain(left, run, len(left) if each * len(left) > THREAD_SECONDS else 1)
+
+        if self._client and len(items) > 1:
+            left = deque(range(len(items)))
+            with ThreadPoolExecutor(1) as background, ExitStack() as stack:
+                stack.callback(left.clear)
+                if each * len(items) >= CLUSTER_SECONDS:
+                    self._on_cluster(name, function, items, left, each, timed)
+                else:  # it looks cheap, but whatever has not begun after a while goes out
+                    local = background.submit(here, left)
+                    if wait([local], CLUSTER_SECONDS).not_done:
+                        each = CLUSTER_SECONDS / (len(timed) + 1)
+                        self._on_cluster(name, function, items, left, each, timed)
+                    local.result()
+        here(deque(place for place in range(len(items)) if place not in timed))
+        if timed:
+            self._seconds[name] = max(fmean(took for _, took in timed.values()), 1e-9)
         return [timed[place][0] for place in range(len(items))]
 
     def _on_cluster(
-        self, name: str, function: Any, items: Sequence[Any], timed: dict[int, Any]
+        self, name: str, function: Any, items: Any, left: deque[int], each: float, timed: Timed
     ) -> None:
-        """Fill `timed`, but stop if workers are lost: this process can do the rest alone."""
+        """Take over the items in `left`. If workers are lost, the rest is left to the caller."""
+        import cloudpickle
         from distributed import KilledWorker
 
-        client, start = self._client, 0
-        running: dict[Any, tuple[str, range]] = {}
+        client, todo = self._client, list[int]()
+        with suppress(IndexError):
+            while True:
+                todo.append(left.popleft())
+        running: dict[Any, tuple[str, list[int]]] = {}
         done: SimpleQueue[Any] = SimpleQueue()
 
         def submit(address: str) -> None:
             """Batches shrink towards the end, so that uneven items still end together."""
-            nonlocal start
-            least = min(ceil(BATCH_SECONDS / self._seconds_each), ceil(len(items) / len(slots)))
-            size = max(least, (len(items) - start) // (2 * len(slots)))
-            if places := range(start, min(start + size, len(items))):
-                start, batch = places.stop, [items[place] for place in places]
-                future = client.submit(
-                    partial(_batch, function, items=batch),
-                    self._scattered,
-                    key=f"{name}-{uuid.uuid4().hex}",
-                    workers=[address],
-                    allow_other_workers=True,
-                )
-                running[future] = address, places
-                future.add_done_callback(done.put)
+            size = max(least, len(todo) // (2 * len(slots)))
+            places, todo[:size] = todo[:size], []
+            if not places:
+                return
+            batch = cloudpickle.dumps((function, [items[place] for place in places]))
+            where = {"workers": [address]}
+            if len(batch) > MAX_TASK_BYTES:
+                [batch] = client.scatter([batch], hash=False, timeout=POLL_SECONDS, **where)
+            key = f"{name}-{uuid.uuid4().hex}"
+            future = client.submit(
+                _run_batch, self._scattered, batch, key=key, allow_other_workers=True, **where
+            )
+            running[future] = address, places
+            future.add_done_callback(done.put)
 
         with suppress(CancelledError, KilledWorker, OSError), ExitStack() as stack:
             stack.callback(lambda: [future.release() for future in running])
-            threads = sorted(client.nthreads().items())
+            threads = sorted(client.nthreads().items()) if todo else []
+            # Every worker's first thread comes before any worker's second.
             slots = [a for _, a in sorted((i, a) for a, count in threads for i in range(count))]
-            if slots and (self._scattered is None or self._scattered.status != "finished"):
+            if not slots:
+                return
+            least = max(min(ceil(BATCH_SECONDS / each), len(todo) // len(slots)), 1)
+            if self._scattered is None or self._scattered.status != "finished":
                 [self._scattered] = client.scatter([self.shared], hash=False, timeout=POLL_SECONDS)
             for address in slots:
                 submit(address)
@@ -105,9 +139,11 @@ class Tasks:
         self._scattered = None
 
 
-def _batch(function: Any, shared: Any, items: list[Any]) -> list[tuple[Any, float]]:
-    timed = []
-    for item in items:
-        started = time.thread_time()
-        timed.append((function(shared, item), time.thread_time() - started))
-    return timed
+def _timed(function: Any, shared: Any, item: Any) -> tuple[Any, float]:
+    started = time.thread_time()
+    return function(shared, item), time.thread_time() - started
+
+
+def _run_batch(shared: Any, batch: bytes) -> list[tuple[Any, float]]:
+    function, items = pickle.loads(batch)
+    return [_timed(function, shared, item) for item in items]

@@ -14,7 +14,6 @@ from shoalkit.runtime.dask.worker import Reply, Request
 from shoalkit.runtime.data.blocks import Merge
 from shoalkit.waiting import await_workers
 
-SILENT_SECONDS = 60.0  # a worker that takes this long to report its progress counts as lost
 MAX_LOSSES = 8  # workers lost on one block in one pass, before the block is taken for the cause
 
 
@@ -31,7 +30,7 @@ class _Call:
 
     blocks: list[int]
     began: float = 0.0  # seconds into the pass
-    asked: float | None = None  # when it was asked for its progress, until it answers
+    polled: bool = False  # asked for its progress, and yet to answer
     thieves: list[Worker] = field(default_factory=list)  # for the blocks it is asked to give up
     reply: Reply | None = None  # held back until it has said which those were
 
@@ -95,7 +94,7 @@ class Pass:
         if isinstance(answer, Exception):
             raise answer
         if event.kind == "progress":
-            call.asked = None
+            call.polled = False
             self.stealer.update(worker, answer, self.elapsed())
         elif event.kind == "give_up":
             self._hand_over(worker, call, answer)
@@ -151,11 +150,9 @@ class Pass:
             self._steal(now)
         if self.stealer.should_poll(now, len(self.calls)):
             for worker, call in self.calls.items():
-                if call.asked is None:
-                    call.asked = now
+                if not call.polled:
+                    call.polled = True
                     self.pool.send(worker, "progress", self.number)
-                elif now - call.asked > SILENT_SECONDS:
-                    self.pool.dismiss(worker)
 
     def _steal(self, now: float) -> None:
         taken = {thief for call in self.calls.values() for thief in call.thieves}

@@ -19,6 +19,7 @@ from shoalkit.runtime.data.blocks import BlockSource
 from shoalkit.waiting import workers_of
 
 REFRESH_SECONDS = 1.0  # between looks at the scheduler's list of workers
+LISTED_WORKERS_PER_SECOND = 200  # the rate to which Dask holds heartbeats too
 CLOSE_SECONDS = 2.0  # the longest wait for workers to free their blocks
 
 
@@ -77,7 +78,8 @@ class ActorPool:
 
     def events(self, timeout: float) -> Iterator[Event]:
         """What has happened, waiting up to `timeout` seconds for the first thing."""
-        if time.monotonic() - self._refreshed >= REFRESH_SECONDS:
+        interval = max(REFRESH_SECONDS, len(self.workers) / LISTED_WORKERS_PER_SECOND)
+        if time.monotonic() - self._refreshed >= interval:
             self._refresh()
         with suppress(Empty):
             event = self._events.get(timeout=min(max(timeout, 0), REFRESH_SECONDS))
@@ -85,10 +87,6 @@ class ActorPool:
                 if self.workers.get(event.worker.address) is event.worker:
                     yield from self._checked(event)
                 event = self._events.get_nowait()
-
-    def dismiss(self, worker: Worker) -> None:
-        """Count it as lost. If it is still in the cluster, it gets a new actor."""
-        self._events.put(Event(worker, "left"))
 
     def close(self) -> None:
         """Free the workers' blocks now, since the next fit's budget depends on it."""
@@ -111,7 +109,7 @@ class ActorPool:
         present, self._refreshed = workers_of(self.client), time.monotonic()
         for address, worker in self.workers.items():
             if address not in present or (worker.actor and worker.future.status != "finished"):
-                self.dismiss(worker)
+                self._events.put(Event(worker, "left"))
         for address in sorted(present.keys() - self.workers.keys()):
             name, threads = uuid.uuid4().hex, present[address]["nthreads"]
             arguments = name, self._setup, threads, present[address]["memory_limit"]

@@ -63,7 +63,9 @@ class DaskRuntime(Runtime):
     def _start_actors(self, job: bytes) -> ActorPool:
         """Wait for the workers that are there, but not for one that is far behind the first."""
         futures, ready = self.source.rows.futures, self.balancer.blocks
-        setup = cloudpickle.dumps((without_fetchers(self.source), self._budget, job, bool(futures)))
+        setup = cloudpickle.dumps(
+            (without_fetchers(self.source), self.n_columns, self._budget, job, bool(futures))
+        )
         pool = self.pool = ActorPool(self.client, self.source, setup)
         if futures:
             wait_for(self.client, futures)

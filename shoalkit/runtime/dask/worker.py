@@ -24,6 +24,7 @@ from dask.task_spec import Task, TaskRef
 from distributed import get_client, get_worker, secede
 
 from shoalkit.dask_internals import is_spilling
+from shoalkit.resources import memory_bytes
 from shoalkit.runtime.balance.stealing import Progress
 from shoalkit.runtime.data.blocks import BlockSource, Pieces
 from shoalkit.runtime.threads.cache import BlockCache
@@ -61,18 +62,18 @@ class WorkerActor:
 
     def __init__(self, key: str, setup: bytes, threads: int, memory: int | None) -> None:
         # The first job comes along, so that what it imports is loaded before we count as ready.
-        source, budget, job, self._local = pickle.loads(setup)
+        source, n_columns, budget, job, self._local = pickle.loads(setup)
         pickle.loads(job)
         worker = get_worker()
         if budget is None:
-            limit = memory or psutil.virtual_memory().total
+            limit = min(memory or np.inf, memory_bytes())
             budget = int(limit * WORKER_MEMORY_SHARE) - psutil.Process().memory_info().rss
         self._pieces = source.arrays
         for pieces in self._pieces:
             if callable(pieces.held):
                 pieces.held = partial(pieces.held, worker, pieces.fetch)
         self._worker, self._threads = worker, threads
-        self._cache = BlockCache(source, self._threads, max(budget, 0))
+        self._cache = BlockCache(source, n_columns, self._threads, max(budget, 0))
         self._owned, self._running = list[int](), 0
         self._ended, self._changed = 0.0, threading.Condition()
         _actors[key] = self

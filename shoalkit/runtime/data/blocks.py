@@ -16,6 +16,9 @@ MAX_BLOCK_VALUES = 2**22  # 16 MB of float32: milliseconds of work, and quick to
 MIN_BLOCK_VALUES = 2**21  # less work than this would not repay a block's overhead
 ROW_OVERHEAD_VALUES = 16  # a row's fixed cost in a pass, counted in values
 SMALL_INPUT_BLOCKS, MIN_ROWS_TO_SPLIT = 16, 8192  # how far a small input is split for threads
+# A thread that reads holds a chunk's stored bytes, its values, the chunk before, and a block.
+COPIES_WHILE_READING = 4
+HEADROOM_SHARE = 1 / 3  # reading may take this share of a full budget on top of it
 NO_WEIGHTS = np.empty(0)
 NO_WEIGHTS.flags.writeable = False
 
@@ -47,6 +50,11 @@ def block_edges(n: int, d: int) -> np.ndarray:
     count = min(SMALL_INPUT_BLOCKS, max(worthwhile, 2 if n >= MIN_ROWS_TO_SPLIT else 1))
     rows = min(rows, -(-n // (1 << count.bit_length() - 1)))
     return np.append(np.arange(0, n, rows), n)
+
+
+def affordable_threads(threads: int, chunk_bytes: int, budget: float) -> int:
+    """How many threads can read chunks of this size at once within `budget`; at least one."""
+    return int(max(1, min(threads, budget / max(COPIES_WHILE_READING * chunk_bytes, 1))))
 
 
 def working_type(dtype: np.dtype) -> np.dtype:

@@ -1,8 +1,8 @@
 """Turning NumPy and Dask arrays into pieces that any thread or worker can fetch for itself."""
 
-import tempfile
 from collections import Counter
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ MAX_GRAPH_SHARE = 0.1  # a graph above this share of its array's size holds the 
 MAX_TASK_REPEATS = 2  # a stored chunk that straddles a boundary is read for both sides
 
 
-def pieces_of(array: Any, client: Any, budget: int) -> Pieces:
+def pieces_of(array: Any, client: Any, budget: int, n_jobs: int | None = None) -> Pieces:
     """Pieces of an array whose first axis is its rows.
 
     Where each chunk of a Dask array can be computed on its own, as from a store, that is left
@@ -43,13 +43,17 @@ def pieces_of(array: Any, client: Any, budget: int) -> Pieces:
 
         futures = futures_of(client.persist(array))
         return kept_by_dask(offsets, sorted(futures, key=lambda future: future.key[1]), dtype)
+    from shoalkit.runtime.data import rechunk
+
     if array.size * dtype.itemsize <= budget:
-        target = np.empty(array.shape, dtype)
-    else:
-        with tempfile.TemporaryFile() as file:
-            target = np.memmap(file, dtype, "w+", shape=array.shape)
-    array.store(target, lock=False, scheduler="threads")
-    return pieces_of(target, None, budget)
+        return pieces_of(rechunk.in_memory(array, n_jobs, budget), None, budget)
+    return pieces_of(rechunk.on_disk(array, array.chunks, n_jobs, budget), None, budget)
+
+
+def sent_with_blocks(array: np.ndarray, edges: np.ndarray) -> Pieces:
+    """An array of this process, of which each worker is sent the blocks that it owns."""
+    fetch: list[Any] = [partial(np.asanyarray, array[a:b]) for a, b in pairwise(edges)]
+    return Pieces(edges.tolist(), dict(enumerate(fetch)), working_type(array.dtype), held=True)
 
 
 def with_known_lengths(array: Any, client: Any, budget: int) -> Any:

@@ -9,15 +9,16 @@ import tempfile
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from math import prod
+from math import inf, prod
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 
 from shoalkit.errors import InputError
 from shoalkit.resources import thread_count
-from shoalkit.runtime.data.blocks import frozen, working_type
+from shoalkit.runtime.data.blocks import HEADROOM_SHARE, affordable_threads, frozen, working_type
 from shoalkit.waiting import current_client
 
 MAX_CHUNK_BYTES = 2**26  # of a chunk joined from others; half of Dask's default chunk size
@@ -29,31 +30,40 @@ def entangled(array: Any, first: int) -> bool:
     return prod(array.numblocks[first:]) > 1 and joined > MAX_CHUNK_BYTES
 
 
-def joined(array: Any, first: int, n_jobs: int | None) -> Any:
+def joined(array: Any, first: int, n_jobs: int | None, budget: float = inf) -> Any:
     """The array, still lazy, with one chunk along each axis from `first` on."""
     if not entangled(array, first):
         return array.rechunk(dict.fromkeys(range(first, array.ndim), -1))
     step = max(MAX_CHUNK_BYTES // 4 // (prod(array.shape[1:]) * array.dtype.itemsize), 1)
     chunks = da.core.normalize_chunks((step, *array.shape[1:]), array.shape)
-    if current_client():
-        return array.rechunk(chunks)
+    return array.rechunk(chunks) if current_client() else on_disk(array, chunks, n_jobs, budget)
+
+
+def on_disk(array: Any, chunks: Any, n_jobs: int | None, budget: float) -> Any:
+    """The array in new chunks of whole rows, read from a temporary copy."""
     meta = np.empty((0,) * array.ndim, working_type(array.dtype))
-    return da.map_blocks(_SpillFile(array, n_jobs), chunks=chunks, meta=meta, name="read-rows")
+    file = _SpillFile(array, _threads(array, n_jobs, budget))
+    return da.map_blocks(file, chunks=chunks, meta=meta, name=f"read-rows-{uuid4().hex}")
 
 
-def in_memory(array: Any, n_jobs: int | None) -> np.ndarray:
+def in_memory(array: Any, n_jobs: int | None, budget: float = inf) -> np.ndarray:
     """`array.compute()`, without holding the chunks beside the result."""
     whole = np.empty(array.shape, working_type(array.dtype))
-    _store(array, whole, n_jobs)
+    _store(array, whole, _threads(array, n_jobs, budget * HEADROOM_SHARE))
     return whole
 
 
-def _store(array: Any, target: Any, n_jobs: int | None) -> None:
+def _threads(array: Any, n_jobs: int | None, budget: float) -> int:
+    chunk_bytes = prod(array.chunksize) * working_type(array.dtype).itemsize
+    return affordable_threads(thread_count(n_jobs), chunk_bytes, budget)
+
+
+def _store(array: Any, target: Any, threads: int) -> None:
     def unmasked(chunk: Any) -> Any:
         return frozen(chunk, working_type(chunk.dtype)) if np.ma.isMaskedArray(chunk) else chunk
 
     # A pool of its own, as the caller may itself be a task that fills Dask's.
-    with ThreadPoolExecutor(thread_count(n_jobs)) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         plain = array.map_blocks(unmasked, meta=np.empty((0,) * array.ndim, array.dtype))
         da.store(plain, target, lock=False, scheduler="threads", pool=pool)
 
@@ -65,22 +75,22 @@ class _SpillFile:
     400 MB, that took 440 MB of memory where this takes 55 MB.
     """
 
-    def __init__(self, array: Any, n_jobs: int | None) -> None:
-        self.array, self.n_jobs, self.dtype = array, n_jobs, working_type(array.dtype)
+    def __init__(self, array: Any, threads: int) -> None:
+        self.array, self.threads, self.dtype = array, threads, working_type(array.dtype)
         self.filling, self.writing, self.filled = threading.Lock(), threading.Lock(), False
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         self.offsets: list[tuple[tuple[slice, ...], int]] = []
         weakref.finalize(self, self.file.close)
 
-    def __reduce__(self) -> tuple[type, tuple[Any, int | None]]:
-        return _SpillFile, (self.array, self.n_jobs)
+    def __reduce__(self) -> tuple[type, tuple[Any, int]]:
+        return _SpillFile, (self.array, self.threads)
 
     def __call__(self, block_info: Any = None) -> np.ndarray:
         start, stop = block_info[None]["array-location"][0]
         out = np.empty(block_info[None]["chunk-shape"], self.dtype)
         with self.filling:
             if not self.filled:
-                _store(self.array, self, self.n_jobs)
+                _store(self.array, self, self.threads)
                 self.filled = True
         for (rows, *across), offset in self.offsets:
             low, high = max(start, rows.start), min(stop, rows.stop)

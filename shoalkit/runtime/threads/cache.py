@@ -9,7 +9,20 @@ from functools import reduce
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, BlockSource, Merge, RowReader, Work
+import numpy as np
+
+from shoalkit.errors import InputError
+from shoalkit.runtime.data.blocks import (
+    COPIES_WHILE_READING,
+    HEADROOM_SHARE,
+    NO_WEIGHTS,
+    Block,
+    BlockSource,
+    Merge,
+    RowReader,
+    Work,
+    affordable_threads,
+)
 from shoalkit.runtime.threads.pool import ThreadPool
 
 
@@ -21,8 +34,19 @@ class Timing(NamedTuple):
 class BlockCache:
     """Keeps blocks and their memos within `budget` bytes, and reads the rest again each pass."""
 
-    def __init__(self, source: BlockSource, threads: int, budget: int) -> None:
+    def __init__(self, source: BlockSource, n_columns: int, threads: int, budget: int) -> None:
         self._edges, self._free = source.edges.tolist(), budget
+        if not source.rows.held:  # what threads hold while they read counts too
+            lengths, row_bytes = (
+                np.diff(source.rows.offsets),
+                n_columns * source.rows.dtype.itemsize,
+            )
+            each = max(int(lengths.max()), self._edges[1]) * row_bytes
+            if self._edges[-1] * row_bytes * COPIES_WHILE_READING > budget:
+                threads = affordable_threads(threads, each, budget)
+            reading = min(threads * each, self._edges[-1] * row_bytes) * COPIES_WHILE_READING
+            self._free = max(min(budget, int(budget * (1 + HEADROOM_SHARE)) - reading), 0)
+        self._checksums: dict[int, int] | None = None if source.rows.held else {}
         self._rows = RowReader(source.rows, threads)
         self._weights = RowReader(source.weights, threads) if source.weights else None
         self._pool = ThreadPool(threads)
@@ -94,10 +118,28 @@ class BlockCache:
             weights, more = self._weights.read(start, stop) if self._weights else (NO_WEIGHTS, 0)
             block = Block(index, start, rows, weights, self._memos.get(index, {}))
             size += more
+            if not fresh:
+                self._check(block)
         value = work(block)
         self._keep(block, size)
+        if fresh and not self.holds(index):
+            self._check(block)
         self.timings.append(Timing(time.perf_counter() - self.active.pop(index), fresh))
         return value
+
+    def _check(self, block: Block) -> None:
+        """Note the checksum of a block that is not cached, or compare it with the noted one."""
+        if self._checksums is None:
+            return
+        from isal.isal_zlib import crc32
+
+        checksum = crc32(block.rows.data, crc32(block.weights.data))
+        if self._checksums.setdefault(block.index, checksum) != checksum:
+            raise InputError(
+                f"rows {block.start:,} to {block.start + len(block.rows) - 1:,} changed during the "
+                "fit. Fit on a copy that nothing writes to; if Dask computes them anew in another "
+                "order, call persist() first."
+            )
 
     def _keep(self, block: Block, size: int) -> None:
         """Cache what fits. Rows are evicted before memos, which save more time for each byte."""
@@ -111,7 +153,9 @@ class BlockCache:
                 if size:
                     self._block_bytes[index] = size
             while self._free < 0 and self._block_bytes:
-                self._drop_block(next(reversed(self._block_bytes)))
+                last = next(reversed(self._block_bytes))
+                self._check(self._blocks[last])
+                self._drop_block(last)
             if self._free < 0:
                 block.memo.clear()
                 self._free += memo_size

@@ -3,9 +3,11 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from shoalkit.resources import single_threaded_blas
 
 T = TypeVar("T")
 
@@ -43,10 +45,11 @@ class ThreadPool:
         for _ in range(helpers - self._started):
             threading.Thread(None, _serve, "shoalkit", [self._calls], daemon=True).start()
             self._started += 1
-        for _ in range(helpers):
-            self._calls.put(call)
-        call()
-        results = [answers.get() for _ in range(helpers + 1)]
+        with single_threaded_blas() if helpers else nullcontext():
+            for _ in range(helpers):
+                self._calls.put(call)
+            call()
+            results = [answers.get() for _ in range(helpers + 1)]
         for result in results:
             if isinstance(result, BaseException):
                 raise result

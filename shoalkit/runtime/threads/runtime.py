@@ -8,7 +8,7 @@ from shoalkit.runtime.threads.cache import BlockCache
 class ThreadRuntime(Runtime):
     def __init__(self, source: BlockSource, n_columns: int, threads: int, budget: int) -> None:
         super().__init__(source, n_columns)
-        self._cache = BlockCache(source, threads, budget)
+        self._cache = BlockCache(source, n_columns, threads, budget)
 
     def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:
         value, seconds = self._cache.run(work, merge, range(self.n_blocks))

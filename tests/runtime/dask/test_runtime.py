@@ -5,14 +5,18 @@ import signal
 import threading
 import time
 from collections import Counter
+from contextlib import contextmanager, suppress
 from operator import add
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
+import zarr
 from distributed import get_task_stream, get_worker, wait
 
-from shoalkit import ClusterError, InputError, KMeans
+from shoalkit import ClusterError, InputError, KMeans, waiting
 from shoalkit.runtime.dask import one_pass
 from shoalkit.runtime.start import start_runtime
 from shoalkit.runtime.tasks import Tasks
@@ -108,17 +112,37 @@ def test_a_block_that_kills_every_worker_ends_the_fit(pair, monkeypatch):
         visit(runtime, lambda block, _: block.index or os.kill(os.getpid(), signal.SIGKILL))
 
 
-def test_a_frozen_worker_is_left_behind(client, pair, monkeypatch):
-    monkeypatch.setattr(one_pass, "SILENT_SECONDS", 0.5)
-    pid = client.run(os.getpid)[pair[0]]
-    with start_runtime(counting()) as runtime:
+@contextmanager
+def frozen(client, address):
+    process = psutil.Process(client.run(os.getpid)[address])
+    process.suspend()
+    try:
+        with patch.object(waiting, "SILENT_SECONDS", 2.0):
+            yield
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.resume()
+
+
+def test_a_frozen_worker_is_left_behind(client, pair):
+    with start_runtime(counting().persist()) as runtime:
         visit(runtime, slowed(None))
-        os.kill(pid, signal.SIGSTOP)
-        try:
-            assert visit(runtime) == {pair[1]: 16}
-        finally:
-            os.kill(pid, signal.SIGCONT)
+        with frozen(client, pair[0]):
+            assert pair[0] not in visit(runtime)
         visit(runtime)
+
+
+def test_a_worker_that_freezes_while_labels_are_written(client, pair, tmp_path):
+    written = counting(125_000).to_zarr(tmp_path / "labels.zarr", compute=False)
+    with frozen(client, pair[0]):
+        waiting.guard(written)
+    assert pair[0] not in client.nthreads()
+    np.testing.assert_array_equal(zarr.open(tmp_path / "labels.zarr")[:, 0], np.arange(ROWS))
+
+
+def test_an_array_in_memory_can_be_spread(pair):
+    with start_runtime(np.arange(ROWS, dtype=float)[:, None], spread=True) as runtime:
+        assert sorted(visit(runtime, slowed(None))) == pair
 
 
 def test_errors_arrive_as_themselves_and_the_next_pass_is_whole(pair):
@@ -176,6 +200,21 @@ def test_tasks_keep_their_order_and_survive_a_kill(client, pair):
             if items[0] == 0:
                 used = set(pids)
     assert len(used - {driver}) == 2
+
+
+@pytest.mark.parametrize("estimate", [None, 0.3])
+def test_the_first_long_stage_goes_out_as_futures(pair, estimate):
+    def slow(_, item):
+        time.sleep(0.3)
+        return len(item), os.getpid()
+
+    items = [bytes(2**20 * (i % 2) + i) for i in range(5)]  # small and large
+    with Tasks(None, n_jobs=1) as tasks:
+        lengths, pids = zip(*tasks.map("slow", slow, items, estimate), strict=True)
+        assert set(tasks.map("quick", lambda *_: os.getpid(), range(5))) == {os.getpid()}
+    assert list(lengths) == list(map(len, items))
+    assert pids.count(os.getpid()) == (0 if estimate else 1)
+    assert len(set(pids) - {os.getpid()}) == 2
 
 
 def test_the_same_fit_on_threads_and_on_one_to_four_workers(client, pair):
