@@ -12,7 +12,7 @@ from shoalkit.errors import InputError
 DEFAULT_SEED = 0
 
 K = Annotated[str | None, "Clusters: a number, 'auto', or a range such as 2:20.", "-k"]
-Seed = Annotated[int | None, f"A seed gives the same result anywhere; {DEFAULT_SEED} by default."]
+Seed = Annotated[int | None, "The same seed gives the same result anywhere."]
 
 # The estimators' settings whose option has another name.
 OPTION_NAMES = {"random_state": "seed", "n_clusters": "k", "k_range": "k"}
@@ -103,6 +103,7 @@ class FitCommand(NamedTuple):
     help: str
     settings: type[EstimatorOptions]
     output: type[Output] = ResultOutput
+    first: str = "output k columns export report"  # the options that lead the help
 
 
 def _weights(text: str) -> Any:
@@ -112,10 +113,13 @@ def _weights(text: str) -> Any:
         if "=" not in text:
             return [float(part) for part in text.split(",")]
         pairs = [part.rsplit("=", 1) for part in text.split(",")]
-        return {name.strip(): float(weight) for name, weight in pairs}
+        weights = {name.strip(): float(weight) for name, weight in pairs}
     except ValueError:
         raise InputError(
             "--feature-weights takes 'auto', 'esd', 'none', a list like 1,0,2 or names like "
             f"x=0,y=2, not {text!r}",
             setting="feature_weights",
         ) from None
+    if len(weights) < len(pairs):
+        raise InputError(f"--feature-weights names a column twice in {text!r}", "feature_weights")
+    return weights

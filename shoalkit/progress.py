@@ -15,6 +15,7 @@ Report = Callable[[int, str], None]
 Display = Callable[[str, int | None], AbstractContextManager[Report]]
 
 LOG_SECONDS = 10.0  # between a stage's lines in a log
+LEAST_SECONDS = 0.1  # a shorter stage leaves no line, as it would read "0.0 s" or "0.1 s"
 REDRAW_SECONDS = 0.2  # between updates of a notebook's bar
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
@@ -60,13 +61,14 @@ def _terminal_bar(name: str, total: int | None) -> Iterator[Report]:
 
     title = TextColumn("{task.description:<24}", markup=False)
     remark = TextColumn("{task.fields[remark]}", markup=False)
-    console = Console(stderr=True)
+    console, started = Console(stderr=True), time.monotonic()
     with Progress(
         title, BarColumn(20), TimeElapsedColumn(), remark, console=console, redirect_stdout=False
     ) as bar:
         task = bar.add_task(name, total=total, remark="")
         yield lambda done, text: bar.update(task, completed=done, remark=text)
         bar.update(task, total=1, completed=1)
+        bar.live.transient = time.monotonic() - started < LEAST_SECONDS
 
 
 @contextmanager
@@ -98,7 +100,9 @@ def _log_lines(name: str, total: int | None) -> AbstractContextManager[Report]:
     def draw(done: int, remark: str, finished: bool) -> None:
         state = f"{done:,} of {total:,}" if total else "running"
         if finished:
-            state = f"done in {time.monotonic() - started:.1f} s"
+            if (seconds := time.monotonic() - started) < LEAST_SECONDS:
+                return
+            state = f"done in {seconds:.1f} s"
         details = ", ".join(filter(None, [state, remark]))
         print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {name}: {details}", file=sys.stderr)
 

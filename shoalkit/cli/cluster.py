@@ -1,22 +1,20 @@
-"""`shoalkit cluster ...`, and the cluster options of every command that computes."""
+"""`shoalkit cluster script`, `check` and `clean`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from shoalkit.cli.options import expand
+from shoalkit.cli.options import StrictCommand, expand
 from shoalkit.progress import show_progress
 from shoalkit.workflows.cluster import CLUSTERS, JobOptions
-
-with_cluster_options = expand(cluster="Where to run")
 
 app = typer.Typer(help="Inspect, test and clean up a cluster set-up.", no_args_is_help=True)
 
 Config = Annotated[str, typer.Argument(help=CLUSTERS)]
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 @expand(options="Overrides")
 def script(config: Config, *, options: JobOptions) -> None:
     """Print the job script that would be submitted."""
@@ -25,7 +23,7 @@ def script(config: Config, *, options: JobOptions) -> None:
     print(job_script(options.on(config)), end="")
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 @expand(options="Overrides")
 def check(
     config: Config,
@@ -43,7 +41,7 @@ def check(
             print(line)
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def clean(
     config: Annotated[str | None, typer.Argument(help="Only runs on this batch system.")] = None,
 ) -> None:

@@ -10,7 +10,7 @@ import typer
 
 import shoalkit
 from shoalkit.cli import cluster as cluster_commands
-from shoalkit.cli.options import Command, expand, keyword, with_parameters
+from shoalkit.cli.options import Command, StrictCommand, expand, keyword, with_parameters
 from shoalkit.cli.run import run
 from shoalkit.clustering.series.options import SeriesOptions
 from shoalkit.io.options import ReadOptions
@@ -32,7 +32,10 @@ Inputs = Annotated[
     list[str],
     typer.Argument(help="Tables, arrays or grids: files, globs, URLs, or - for standard input."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+Json = Annotated[
+    bool,
+    typer.Option("--json", help="Print the summary as one JSON object.", rich_help_panel="Output"),
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -52,10 +55,11 @@ def _start(
     context.with_resource(show_progress())
 
 
-def command(name: str | None = None, **panels: str) -> Callable[[Command], Command]:
+def command(first: str, name: str | None = None, **panels: str) -> Callable[[Command], Command]:
     """Make a command of a function that takes `to` and `where`, and gives a summary.
 
-    `panels` has the heading in the help for each of its other groups of options.
+    `first` names the five options that most people need, which lead the help. `panels` has the
+    heading for each of its other groups of options.
     """
 
     def register(workflow: Callable[..., "Summary"]) -> Command:
@@ -68,8 +72,10 @@ def command(name: str | None = None, **panels: str) -> Callable[[Command], Comma
 
         own = inspect.signature(workflow).parameters.values()
         added = keyword("context", typer.Context), keyword("json", Json, False)
-        expanded = expand(to="Output", **panels, where="Where to run")
-        return app.command(name)(expanded(with_parameters(printing, [*own, *added])))
+        expanded = expand(first.split(), to="Output", **panels, where="Where to run")
+        return app.command(name, cls=StrictCommand)(
+            expanded(with_parameters(printing, [*own, *added]))
+        )
 
     return register
 
@@ -91,7 +97,7 @@ def _add_estimator(kind: str, estimator: str, declared: FitCommand) -> None:
         return fit(settings.estimator(getattr(shoalkit, estimator)), inputs, to, reading, where)
 
     fit_or_update.__doc__ = declared.help
-    command(kind, settings="Clustering", reading="Input")(fit_or_update)
+    command(declared.first, kind, settings="Clustering", reading="Input")(fit_or_update)
 
 
 @dataclass
@@ -99,7 +105,7 @@ class DemoOutput(ReportedOutput):
     output: Annotated[str, "Keep the result here.", "-o"] = ""
 
 
-@command(settings="Clustering")
+@command("output k report threads", settings="Clustering")
 def demo(
     rows: Annotated[int, typer.Option(min=1, help="Rows to generate.")] = 1_000_000,
     *,
@@ -113,7 +119,7 @@ def demo(
     return demo(settings.estimator(shoalkit.KMeans), rows, to, where)
 
 
-@command(reading="Input")
+@command("output columns label id encode", reading="Input")
 def ingest(inputs: Inputs, to: Output, reading: ReadOptions, where: ClusterOptions) -> "Summary":
     """Convert data to a zarr store, which later commands read much faster."""
     from shoalkit.workflows.ingest import ingest
@@ -126,7 +132,7 @@ for _name, _kind in KINDS.items():
         _add_estimator(_name, _kind.estimator, module_of(_name, "options").COMMAND)
 
 
-@command(reading="Input")
+@command("output id label report overwrite", reading="Input")
 def predict(
     result: Annotated[str, typer.Argument(help="A result store.")],
     inputs: Inputs,
@@ -140,7 +146,7 @@ def predict(
     return predict(result, inputs, to, reading, where)
 
 
-@command(settings="Analysis", table="Tables")
+@command("output threshold metric export report", settings="Analysis", table="Tables")
 def profile(
     path: Annotated[
         str, typer.Argument(help="A Periscope, CUBE or Caliper file, a TAU folder, or a table.")
@@ -156,7 +162,9 @@ def profile(
     return profile(path, to, settings, table, where)
 
 
-@command(reading="Logs", planning="Placement", settings="Clustering")
+@command(
+    "output servers bin export report", reading="Logs", planning="Placement", settings="Clustering"
+)
 def services(
     logs: Annotated[list[str], typer.Argument(help="Access logs, JSON lines or request tables.")],
     to: ResultOutput,
@@ -171,8 +179,8 @@ def services(
     return services(logs, to, settings, reading, planning, where)
 
 
-@app.command()
-@expand(to="Output")
+@app.command(cls=StrictCommand)
+@expand(["output", "overwrite"], to="Output")
 def report(
     context: typer.Context,
     result: Annotated[str, typer.Argument(help="A result store, or a store of labels.")],

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+from scipy import sparse
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial.distance import cdist
 from scipy.stats import entropy
 from sklearn import config_context
@@ -89,24 +90,36 @@ def agreement(labels: Any, truth: Any) -> dict[str, float]:
     >>> agreement([0, 0, 1, 1], ["b", "b", "a", "b"])["accuracy"]
     0.75
     """
-    table = _contingency(labels, truth).astype(np.float64)
-    clusters, classes, n = table.sum(axis=1), table.sum(axis=0), table.sum()
-    f1 = 2 * table / np.add.outer(clusters, classes)
+    table = _contingency(labels, truth)
+    counts, clusters, classes, n = table.data, table.sum(axis=1), table.sum(axis=0), table.sum()
+    best_f1 = np.zeros(len(classes))
+    np.maximum.at(best_f1, table.col, 2 * counts / (clusters[table.row] + classes[table.col]))
 
-    both, ours, theirs, pairs = ((c * (c - 1) / 2).sum() for c in (table, clusters, classes, n))
+    both, ours, theirs, pairs = ((c * (c - 1) / 2).sum() for c in (counts, clusters, classes, n))
     chance = ours * theirs / max(pairs, 1)
     room = (ours + theirs) / 2 - chance
     apart = entropy(clusters) + entropy(classes)
     return {
-        "accuracy": float(table[linear_sum_assignment(table, maximize=True)].sum() / n),
-        "f_measure": float(f1.max(axis=0) @ classes / n),
+        "accuracy": float(_matched(table) / n),
+        "f_measure": float(best_f1 @ classes / n),
         "ari": float((both - chance) / room) if room else 1.0,
-        "nmi": float(max(0, 2 - 2 * entropy(table.ravel()) / apart)) if apart else 1.0,
+        "nmi": float(max(0, 2 - 2 * entropy(counts) / apart)) if apart else 1.0,
     }
 
 
-def _contingency(labels: Any, truth: Any) -> np.ndarray:
-    """Rows counted by cluster and class."""
+def _matched(table: sparse.coo_array) -> float:
+    """The most rows that a one-to-one pairing of clusters and classes can get right."""
+    table = table.T if table.shape[0] > table.shape[1] else table
+    # SciPy pairs every line of the table, and takes 0 for no edge. So each line gets a spare
+    # partner that is worth 1, and real pairs are worth their count plus 1.
+    real = sparse.coo_array((table.data + 1, table.coords), table.shape)
+    graph = sparse.hstack([real, sparse.eye_array(table.shape[0])], format="csr")
+    graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
+    return graph[min_weight_full_bipartite_matching(graph, maximize=True)].sum() - table.shape[0]
+
+
+def _contingency(labels: Any, truth: Any) -> sparse.coo_array:
+    """Rows counted by cluster and class. Only the pairs that occur take room."""
     import dask
     import dask.array
 
@@ -126,7 +139,10 @@ def _contingency(labels: Any, truth: Any) -> np.ndarray:
     counts = pd.concat(dask.compute(*[count(labels[span], truth[span]) for span in spans]))
     if counts.empty:
         raise InputError("no row has both a cluster and a known class")
-    return counts.groupby(level=[0, 1], sort=False).sum().unstack(fill_value=0).to_numpy()
+    places = tuple(pd.factorize(codes)[0] for codes in counts.index.codes)
+    table = sparse.coo_array((counts.to_numpy(np.float64), places))
+    table.sum_duplicates()
+    return table
 
 
 def _count_pairs(labels: np.ndarray, truth: np.ndarray) -> pd.Series:

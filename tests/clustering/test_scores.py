@@ -1,10 +1,14 @@
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 from sklearn import metrics
 from sklearn.datasets import make_blobs
 
 from shoalkit import InputError, KMeans, agreement
+from shoalkit.clustering import scores
 
 
 def test_internal_scores_match_scikit_learn():
@@ -39,3 +43,26 @@ def test_accuracy_and_f_measure_worked_by_hand():
     assert found["f_measure"] == pytest.approx(5 / 7 * (4 / 7) + 2 / 7 * (4 / 5))
     with pytest.raises(InputError, match="2 labels but 1 known"):
         agreement([0, 1], [0])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_accuracy_and_f_measure_match_a_dense_table(seed, monkeypatch):
+    monkeypatch.setattr(scores, "COUNT_ROWS", 16)
+    rng = np.random.default_rng(seed)
+    labels, truth = rng.integers(rng.integers(1, 30, (2, 1)), size=(2, 50))
+    table = metrics.cluster.contingency_matrix(labels, truth)
+    f1 = 2 * table / np.add.outer(table.sum(axis=1), table.sum(axis=0))
+    found = agreement(labels, np.char.add("c", truth.astype(str)) if seed % 2 else truth)
+    best = table[linear_sum_assignment(table, maximize=True)].sum()
+    assert found["accuracy"] == pytest.approx(best / 50)
+    assert found["f_measure"] == pytest.approx(f1.max(axis=0) @ table.sum(axis=0) / 50)
+
+
+def test_memory_does_not_grow_with_classes_times_clusters():
+    rows = np.arange(300_000)
+    tracemalloc.start()
+    found = agreement(rows % 1000, rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found["accuracy"] == 1 / 300 and found["ari"] == 0
+    assert peak < 100e6  # a dense table alone is 2.4 GB

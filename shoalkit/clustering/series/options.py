@@ -42,4 +42,5 @@ COMMAND = FitCommand(
     "Cluster time series, one a row, by their shape (-k auto by default); or add to a result.",
     SeriesOptions,
     SeriesOutput,
+    first="output k id update report",
 )
