@@ -30,6 +30,10 @@ class Output:
     update: str | None = None
     record: Any = None  # the `workflows.rerun.RunRecord` of a run from a job file
 
+    @property
+    def path(self) -> str:
+        return self.update or self.output
+
     def variables(self, estimator: Any, features: Any) -> dict[str, Any]:
         """What the result is to hold for each row, besides its label."""
         return {}

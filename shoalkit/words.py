@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 from unicodedata import east_asian_width
 
+from shoalkit.errors import InputError
+
 TITLES = {
     "calinski_harabasz": "Calinski-Harabasz",
     "davies_bouldin": "Davies-Bouldin",
@@ -36,6 +38,11 @@ def unknown_key(key: Any, known: Collection[str], owner: str) -> str:
     close = difflib.get_close_matches(str(key), known, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
     return f"unknown key {key!r} for {owner}; {hint}"
+
+
+def cause(error: Exception) -> str:
+    """An error's message, with its type where the message was not written for users."""
+    return str(error) if isinstance(error, InputError) else repr(error)
 
 
 def first_few(names: Sequence[Any], most: int, show: Callable[[str], str]) -> str:

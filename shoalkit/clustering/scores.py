@@ -1,5 +1,6 @@
 """How good a clustering is, at a cost that grows no faster than the data."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,15 @@ def internal(
 ) -> dict[str, float | None]:
     """The scores that need no known classes, from a tally of all rows and a uniform sample."""
     scale = frame.scale / frame.unit
-    labels = nearest_labels(frame, centers, frozen(sample, sample.dtype))
-    return {
-        "calinski_harabasz": calinski_harabasz(totals, centers * scale, mean * scale),
-        "davies_bouldin": davies_bouldin(totals, centers * scale),
-        "silhouette": silhouette(frame.enter(sample), labels),
-    }
+    found = dict.fromkeys(("calinski_harabasz", "davies_bouldin", "silhouette"))
+    try:
+        found["calinski_harabasz"] = calinski_harabasz(totals, centers * scale, mean * scale)
+        found["davies_bouldin"] = davies_bouldin(totals, centers * scale)
+        labels = nearest_labels(frame, centers, frozen(sample, sample.dtype))
+        found["silhouette"] = silhouette(frame.enter(sample), labels)
+    except Exception as error:  # which is no reason to lose the fit
+        warnings.warn(f"some scores could not be worked out: {error!r}", stacklevel=2)
+    return found
 
 
 def calinski_harabasz(totals: np.ndarray, centers: np.ndarray, mean: np.ndarray) -> float | None:

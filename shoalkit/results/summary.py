@@ -85,6 +85,7 @@ class Summary:
     weight: str | None = None
     notes: list[str] | None = None
 
+    resumed: bool | None = None
     output: str | None = None
     report: str | None = None
     other: dict[str, Any] = field(default_factory=dict)  # keys that only --json shows
@@ -121,6 +122,8 @@ class Summary:
 
     def lines(self) -> Iterator[str]:
         yield from self.body()
+        if self.resumed:
+            yield from ("", "Resumed from the checkpoint of an interrupted run")
         if paths := [path for path in (self.output, self.report) if path]:
             yield from ("", f"Wrote {' and '.join(paths)}")
 

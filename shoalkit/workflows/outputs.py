@@ -1,7 +1,7 @@
 """The one path from reserving a command's outputs to publishing them.
 
-Every output is checked and locked before any work starts, and built beside its place. The store
-goes into place first, then the table of labels, and last the report, which is drawn from the store.
+Every output is checked and locked before any work starts, and built beside its place. A table or
+a report that fails is an error, but a finished fit is published all the same.
 """
 
 import os
@@ -21,6 +21,7 @@ from shoalkit.io.output.workspace import Workspace, claim
 from shoalkit.options import Output
 from shoalkit.progress import stage
 from shoalkit.results.summary import Summary
+from shoalkit.words import cause
 
 if TYPE_CHECKING:
     from shoalkit.plots.page import Report
@@ -38,6 +39,7 @@ class Outputs:
     main: Workspace
     table: Workspace | None  # this is `main` itself where labels go to a table alone
     page: Workspace | None
+    resumed: bool = False  # whether the fit went on from a checkpoint
 
     @property
     def keeps_store(self) -> bool:
@@ -68,25 +70,38 @@ class Outputs:
         if self.keeps_store and attrs is not None:
             described = attrs if self.contents == "data" else attrs | about
             store.seal(self.main.draft, self.contents, described)
-        if self.table and rows is not None:
-            export.export(self.table.draft, rows, id_name, self.table.output, columns)
+        try:
+            if self.table and rows is not None:
+                export.export(self.table.draft, rows, id_name, self.table.output, columns)
+            # The table goes first, since an update that is in place cannot be repeated for it.
+            if self.table and self.keeps_store:
+                self.table.publish()
+        except Exception as error:
+            if self.to.update or not self.keeps_store:
+                raise
+            self.main.publish()
+            raise self._failed(self.to.export, error) from error
         self.main.publish()
-        if self.table and self.keeps_store:
-            self.table.publish()
-        summary.output = self.to.output or self.to.update
+        summary.output, summary.resumed = self.to.path, self.resumed or None
         return self.publish_report(summary, None if self.keeps_store else xr.Dataset(attrs=about))
 
     def publish_report(self, summary: S, result: xr.Dataset | None = None) -> S:
         if self.page:
-            publish_page(self.page, self.to.output or self.to.update if result is None else result)
+            try:
+                publish_page(self.page, self.to.path if result is None else result)
+            except Exception as error:
+                raise self._failed(self.to.report, error) from error
             summary.report = self.to.report
         return summary
+
+    def _failed(self, name: str | None, error: Exception) -> InputError:
+        return InputError(f"{self.to.path} is complete, but {name} failed: {cause(error)}")
 
 
 @contextmanager
 def reserve(to: Output, inputs: Paths, contents: str = "result") -> Iterator[Outputs]:
     """Claim all that `to` names. Nothing at those paths changes until `Outputs.publish`."""
-    path, names = to.update or to.output, as_names(inputs)
+    path, names = to.path, as_names(inputs)
     table_alone = contents == "labels" and export.is_table(path)
     if to.export and not export.is_table(to.export):
         raise InputError(f"{to.export}: a table of labels must end in .csv or .parquet")

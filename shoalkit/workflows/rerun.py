@@ -50,7 +50,8 @@ class RunRecord:
         """How this run's settings and inputs differ from the last run's."""
         for name in self.settings | last["settings"]:
             old, new = (run.get(name, "unset") for run in (last["settings"], self.settings))
-            if old != new:
+            # A later release may let an option take a list where it took one value.
+            if old != new and [old] != new:
                 yield f"{name.replace('_', '-')} was {old} and is now {new}"
         for name, stamp in self.inputs.items():
             if stamp is None:
@@ -106,11 +107,22 @@ def run_unless_current(
                     f"{target} is out of date: {reason}. "
                     "To replace it, set overwrite: true or pass --overwrite."
                 )
+        if "update" not in options and not (force or options.get("restart")) and _updated(output):
+            raise InputError(
+                f"{target} has had series added by --update, which this job would discard. "
+                "To do so, pass --restart and --overwrite."
+            )
         summary = command(record)
         # An update that adds nothing writes no store, and so cannot vouch for it.
         if output.name in record.outputs:
             record.save(summary)
     return summary
+
+
+def _updated(output: Path) -> bool:
+    from shoalkit.io.output.store import attributes  # a current job need not load zarr
+
+    return output.is_dir() and "batches" in attributes(output)
 
 
 def _last_run(path: Path) -> dict[str, Any] | None:

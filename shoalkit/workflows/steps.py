@@ -10,8 +10,9 @@ import dask
 import dask.threaded
 import xarray as xr
 
-from shoalkit.errors import InputError, StaleCheckpoint
+from shoalkit.errors import StaleCheckpoint
 from shoalkit.resources import memory_bytes, thread_count
+from shoalkit.words import cause
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.outputs import Outputs
 
@@ -37,6 +38,7 @@ def computing(where: ClusterOptions) -> Iterator[dict[str, Any]]:
 def fit_resumably(estimator: Any, X: Any, outputs: Outputs, **fit_options: Any) -> None:
     """Fit with a checkpoint beside the output, going on from the one that is there."""
     to, checkpoint = outputs.to, outputs.main.checkpoint
+    outputs.resumed = checkpoint.exists()
     try:
         estimator.set_params(checkpoint=checkpoint).fit(X, **fit_options)
     except StaleCheckpoint:
@@ -45,6 +47,7 @@ def fit_resumably(estimator: Any, X: Any, outputs: Outputs, **fit_options: Any) 
             raise
         warnings.warn("dropped a checkpoint for other data or settings", stacklevel=2)
         checkpoint.unlink()
+        outputs.resumed = False
         estimator.fit(X, **fit_options)
 
 
@@ -63,8 +66,8 @@ def agreement(written: xr.Dataset, data: xr.Dataset) -> dict[str, float] | None:
     truth = truth.astype(object).where(truth != "") if truth.dtype.kind in "OUT" else truth
     try:
         return scores.agreement(written["labels"], truth)
-    except InputError as error:  # which is no reason to lose the fit
-        warnings.warn(f"no scores against the label: {error}", stacklevel=2)
+    except Exception as error:  # which is no reason to lose the fit
+        warnings.warn(f"no scores against the label: {cause(error)}", stacklevel=2)
         return None
 
 

@@ -1,8 +1,11 @@
 """Adding series to a stored result."""
 
+import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from shoalkit.clustering.base.settings import plain
@@ -16,6 +19,8 @@ from shoalkit.results.summary import Summary
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.outputs import reserve, write
+
+HASHED_NAMES = 2**17  # ids turned into text at once: about 10 MB
 
 
 def update(
@@ -32,16 +37,18 @@ def update(
     with reserve(to, inputs) as outputs:
         result = open_result(path)
         estimator = _estimator(result, path, kind, settings)
-        batches = result.attrs.get("batches", [result.attrs["fingerprint"]])
+        batches = result.attrs.get("batches") or [_batch(result.attrs["fingerprint"], result)]
         data = read(inputs, reading, outputs.scratch, where.threads, result.attrs)
         with steps.computing(where) as limits:
             estimator.set_params(**limits).partial_fit(data["features"])
-            if estimator.fingerprint_ in batches:
+            new = steps.with_labels(xr.Dataset(), estimator.labels_, data)
+            batch = _batch(estimator.fingerprint_, new)
+            # Format 1 knew a batch by its values alone, so there the ids are looked up.
+            if batch in batches or (estimator.fingerprint_ in batches and _holds(result, new)):
                 summary = Summary.of(kind, result.attrs["summary"])
                 summary.n_added, summary.agreement = 0, {}
                 summary.notes = ["these series were added before, so nothing has changed"]
                 return outputs.publish_report(summary)
-            new = steps.with_labels(xr.Dataset(), estimator.labels_, data)
             new = write(outputs.scratch() / "new.zarr", new)
             model = estimator.to_dataset()
             if "feature" in result.coords:
@@ -53,10 +60,33 @@ def update(
         summary.new_clusters = list(range(result.sizes["cluster"], estimator.n_clusters_))
         opened = "".join(f"; cluster {j} is new" for j in summary.new_clusters)
         summary.notes = [*(summary.notes or ()), f"added {summary.n_added:,} series{opened}"]
-        attrs = result.attrs | model.attrs | {"batches": [*batches, estimator.fingerprint_]}
+        attrs = result.attrs | model.attrs | {"batches": [*batches, batch]}
         outputs.publish(summary, attrs, new, summary.id)
     summary.centers = model["centers"].values.tolist()
     return summary
+
+
+def _names(series: xr.Dataset) -> Iterator[np.ndarray]:
+    """Hashes of the ids, or else of the coordinate that batches are joined along, in parts."""
+    name = "id" if "id" in series else series["labels"].dims[0]
+    names = series[name].variable if name in series.variables else ()
+    for start in range(0, len(names), HASHED_NAMES):
+        # As text, since numbers become text once a batch has words for ids.
+        part = np.ravel(names[start : start + HASHED_NAMES]).tolist()
+        yield pd.util.hash_array(np.array(list(map(str, part)), object))
+
+
+def _batch(fingerprint: str, series: xr.Dataset) -> str:
+    """What tells one batch from another: its values, and the names of its series."""
+    digest = hashlib.sha256()
+    for part in _names(series):
+        digest.update(part.tobytes())
+    return f"{fingerprint}:{digest.hexdigest()[:32]}"
+
+
+def _holds(result: xr.Dataset, new: xr.Dataset) -> bool:
+    known = np.concatenate([np.empty(0, np.uint64), *_names(result)])
+    return all(np.isin(part, known).all() for part in _names(new))
 
 
 def _estimator(result: xr.Dataset, path: str, kind: str, settings: dict[str, Any]) -> Any:

@@ -182,16 +182,15 @@ def interrupted(run, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Workspace, "publish", interrupt)
         run(JOB)
-    with np.load(".out.zarr.work/checkpoint.npz") as saved:
-        return saved["passes/centers"]
 
 
-def test_a_rerun_resumes(run, interrupted):
-    # Progress that no fit of this data would make shows that the next run starts from it.
-    with np.load(".out.zarr.work/checkpoint.npz") as saved:
-        planted = dict(saved) | {"passes/changes": np.full(300, 7.0)}
-    np.savez(".out.zarr.work/checkpoint.npz", **planted)
-    assert run(JOB + "overwrite: true")["n_iter"] >= 300
+def test_a_rerun_resumes_and_says_so(run, interrupted):
+    assert run(JOB)["resumed"] and "resumed" not in run(JOB, "--restart")
+
+
+def test_the_terminal_says_so_too(interrupted, capsys):
+    app(["run", "job.yaml"], standalone_mode=False)
+    assert "Resumed from the checkpoint" in capsys.readouterr().out
 
 
 def test_only_overwrite_drops_progress_on_data_that_has_changed(run, interrupted):
@@ -200,6 +199,7 @@ def test_only_overwrite_drops_progress_on_data_that_has_changed(run, interrupted
         run(JOB)
     with pytest.warns(UserWarning, match="dropped a checkpoint"):
         summary = run(JOB + "overwrite: true")
+    assert "resumed" not in summary
     X = np.loadtxt("events.csv", delimiter=",", skiprows=1)
     fresh = KMeans(init="k-means++", random_state=0).fit(X)
     assert summary["inertia"] == pytest.approx(fresh.inertia_, rel=1e-5)
@@ -216,6 +216,16 @@ def test_a_nightly_update_adds_each_file_once(run):
     Path("tonight.csv").write_text(Path("meters.csv").read_text().replace("0.1", "0.2"))
     assert run(text)["n_added"] == 90
     assert xr.open_zarr("out.zarr").sizes["sample"] == 270
+
+
+def test_the_job_that_began_a_result_does_not_discard_its_updates(run):
+    first = "command: series\ninputs: meters.csv\nid: meter\noutput: out.zarr\noverwrite: true"
+    run(first)
+    run("command: series\ninputs: tonight.csv\nupdate: out.zarr")
+    with pytest.raises(InputError, match="which this job would discard"):
+        run(first)
+    assert xr.open_zarr("out.zarr").sizes["sample"] == 180
+    assert run(first, "--restart")["n_samples"] == 90
 
 
 def start(*args):

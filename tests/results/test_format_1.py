@@ -112,3 +112,6 @@ def test_an_updated_result_knows_its_batches_and_takes_more(tmp_path):
         assert run("series", batch, "--update", path)["n_added"] == 0
     assert run("series", "new_series.csv", "--update", path)["n_added"] == 24
     np.testing.assert_array_equal(xr.open_zarr(path)["labels"][48:], released_labels("updated"))
+    again = pd.read_csv("more_series.csv")
+    again.assign(meter="other_" + again["meter"]).to_csv(tmp_path / "other.csv", index=False)
+    assert run("series", tmp_path / "other.csv", "--update", path)["n_added"] == 24

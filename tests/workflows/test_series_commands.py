@@ -65,6 +65,30 @@ def test_an_update_keeps_numbers_and_words_as_ids(run, order):
     assert xr.open_zarr("r.zarr")["id"].values.tolist() == [*map(str, ids[0] + ids[1])]
 
 
+@pytest.mark.parametrize("form", ["csv", "zarr"])
+def test_equal_values_are_a_new_batch_unless_the_names_are_equal_too(run, form):
+    values = {"a": events(20, 32)[0], "b": events(20, 32, seed=1)[0]}
+
+    def batch(key, first):
+        name, ids = f"{key}{first}.{form}", pd.RangeIndex(first, first + 20, name="meter")
+        if form == "csv":
+            pd.DataFrame(values[key], ids).add_prefix("t").to_csv(name)
+            return f"{name} --id meter"
+        cube = xr.DataArray(values[key], {"meter": ids}, ["meter", "time"], name="load")
+        cube.to_zarr(name, mode="w", zarr_format=2)
+        return f"{name} --feature-dim time"
+
+    run(f"series {batch('a', 0)} -k 2 --metric euclidean -o r.zarr")
+    for key, first, added in [
+        ("a", 0, 0),
+        ("a", 20, 20),
+        ("a", 20, 0),
+        ("b", 40, 20),
+        ("a", 40, 20),
+    ]:
+        assert run(f"series {batch(key, first)} --update r.zarr --json")["n_added"] == added
+
+
 def test_a_failed_update_changes_nothing(run, tmp_path, monkeypatch):
     np.save("a.npy", events(60, 32)[0])
     np.save("b.npy", events(60, 32, seed=1)[0])

@@ -14,7 +14,7 @@ import xarray as xr
 from pyarrow import csv
 
 from shoalkit.errors import InputError
-from shoalkit.io.output.store import FORMAT, kind_of
+from shoalkit.io.output.store import FORMAT, attributes
 from shoalkit.io.tables.cells import PLAIN_NUMBER, matches
 
 TABLES = (".csv", ".parquet")
@@ -28,7 +28,7 @@ def is_table(path: str | Path) -> bool:
 def is_ours(path: Path) -> bool:
     """Whether we wrote this store or table, and so may replace it."""
     if path.is_dir() or not is_table(path):
-        return not is_table(path) and kind_of(path) is not None
+        return not is_table(path) and "shoalkit_kind" in attributes(path)
     if path.suffix.lower() == ".csv":
         # CSV has nowhere to keep a mark, so it is known by its quoted headings.
         with path.open("rb") as file:

@@ -1,5 +1,7 @@
 """Our zarr stores: data, results and labels. docs/results.md describes the format."""
 
+import json
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -130,20 +132,29 @@ def seal(path: Path, kind: str, attrs: dict[str, Any]) -> None:
     libraries = {name: version(name) for name in ("numpy", "numba", "dask", "xarray", "zarr")}
     stamp: dict[str, Any] = {"shoalkit_format": FORMAT, "shoalkit_kind": kind}
     versions = {"shoalkit": __version__, **libraries}
-    zarr.open_group(path).attrs.update({**attrs, **stamp, "versions": versions})
+    zarr.open_group(path).attrs.update(_without_secrets(attrs) | stamp | {"versions": versions})
     with warnings.catch_warnings():
         # xarray asks for consolidated metadata, which zarr 3 has yet to make a standard.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         zarr.consolidate_metadata(path)
 
 
-def kind_of(path: Path) -> str | None:
-    """Whether a path holds our "data", "result" or "labels"; None for anything else."""
+def _without_secrets(attrs: dict[str, Any]) -> dict[str, Any]:
+    """Stores and reports get passed on, so inputs' URLs lose their password and signed query."""
+    text = json.dumps(attrs)
+    for name in [*attrs.get("source", ()), attrs.get("result", "")]:
+        if "://" in name:
+            public = re.sub(r"(?<=://)[^/@]*:[^/]*@|\?[^?]*=.*", "", name)
+            text = text.replace(json.dumps(name)[1:-1], json.dumps(public)[1:-1])
+    return json.loads(text)
+
+
+def attributes(path: Path) -> dict[str, Any]:
+    """Those of a zarr 3 group; none for anything else."""
     try:
-        kind = zarr.open_group(path, mode="r", zarr_format=3).attrs.get("shoalkit_kind")
+        return dict(zarr.open_group(path, mode="r", zarr_format=3).attrs)
     except (OSError, ValueError, TypeError, KeyError):
-        return None
-    return kind if isinstance(kind, str) else None
+        return {}
 
 
 def check(source: InputFile, node: zarr.Group | zarr.Array, names: Iterable[str]) -> None:
@@ -154,19 +165,23 @@ def check(source: InputFile, node: zarr.Group | zarr.Array, names: Iterable[str]
             f"{source.name} has format {found!r}, and this release reads up to {FORMAT}; "
             "upgrade shoalkit"
         )
-    if "http" in source.fs.protocol:  # which cannot list files
+    listable = "http" not in source.fs.protocol
+    if not (listable or found):  # another program's chunks may be too many to ask for one by one
         return
     for name in names:
         array = node[name] if isinstance(node, zarr.Group) else node
         assert isinstance(array, zarr.Array)
         folder = f"{source.path}/{array.path}".rstrip("/")
-        files = source.fs.find(folder, detail=True)
-        sizes = {file.removeprefix(f"{folder}/"): facts["size"] for file, facts in files.items()}
         grid = [
             ceil(n / step)
             for n, step in zip(array.shape, array.shards or array.chunks, strict=True)
         ]
         keys = [array.metadata.encode_chunk_key(at) for at in np.ndindex(*grid)]
+        if listable:
+            files = source.fs.find(folder, detail=True)
+            sizes = {file.removeprefix(f"{folder}/"): info["size"] for file, info in files.items()}
+        else:
+            sizes = {key: 1 for key in keys if source.fs.exists(f"{folder}/{key}")}
         absent = [f"{array.path}/{key}".lstrip("/") for key in keys if not sizes.get(key)]
         # We store every chunk. Other writers leave out those that hold only the fill value.
         if absent and (found or 0 in map(sizes.get, keys)):

@@ -1,0 +1,82 @@
+"""A finished fit is never lost, and a store gives away no secret."""
+
+import functools
+import http.server
+import json
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from shoalkit import InputError, load
+from shoalkit.cli.commands import app
+from shoalkit.clustering import scores
+from shoalkit.io.output import export
+from shoalkit.workflows import outputs
+
+FIT = "kmeans t.csv --label kind -k 2 --init k-means++ -o r.zarr"
+
+
+@pytest.fixture(autouse=True)
+def inside(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kind = np.arange(40) % 2
+    rows = np.random.default_rng(0).normal(9 * np.c_[kind, kind])
+    pd.DataFrame(rows, columns=["x", "y"]).assign(kind=kind).to_csv("t.csv", index=False)
+
+
+def run(line):
+    return app(line.split(), standalone_mode=False)
+
+
+def no_memory(*_):
+    raise MemoryError
+
+
+@pytest.mark.parametrize("score", ["agreement", "silhouette", "davies_bouldin"])
+def test_a_failed_score_is_a_warning(monkeypatch, score):
+    monkeypatch.setattr(scores, score, no_memory)
+    with pytest.warns(UserWarning, match="scores.*MemoryError"):
+        summary = run(FIT)
+    assert ("agreement" in summary) == (score != "agreement")
+    assert load("r.zarr").sizes_.tolist() == summary["sizes"] == [20, 20]
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "path"), [(outputs, "draw", "r.html"), (export, "export", "r.csv")]
+)
+def test_a_failed_report_or_export_is_an_error_that_leaves_the_fit(monkeypatch, module, name, path):
+    monkeypatch.setattr(module, name, no_memory)
+    with pytest.raises(InputError, match=f"r.zarr is complete, but {path} failed: MemoryError"):
+        run(f"{FIT} --report r.html --export r.csv")
+    assert load("r.zarr").sizes_.tolist() == [20, 20] and not Path(path).exists()
+    assert not list(Path().glob(".*"))
+
+
+@pytest.fixture
+def address(tmp_path):
+    pytest.importorskip("aiohttp")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_url_is_stored_without_its_password_or_signature(address):
+    Path("t.csv").write_text("A title, which is noted\n\n" + Path("t.csv").read_text())
+    run(FIT.replace("t.csv", f"http://me:hunter2@{address}/t.csv?signature=abc123"))
+    attrs = xr.open_zarr("r.zarr").attrs
+    assert attrs["source"] == [f"http://{address}/t.csv"]
+    assert "hunter2" not in json.dumps(attrs) and "abc123" not in json.dumps(attrs)
+
+
+def test_an_absent_chunk_is_noticed_over_http(address):
+    run(FIT)
+    assert load(f"http://{address}/r.zarr").sizes_.tolist() == [20, 20]
+    Path("r.zarr/centers/c/0/0").unlink()
+    with pytest.raises(InputError, match="lacks the chunks 'centers/c/0/0'"):
+        load(f"http://{address}/r.zarr")
