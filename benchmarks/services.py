@@ -14,7 +14,7 @@ from benchmarks.shapes import daily_rates
 from shoalkit import SeriesClusterer
 from shoalkit.clustering.scores import agreement
 from shoalkit.services.demand import DAY, Demand
-from shoalkit.services.logs.reader import read_logs
+from shoalkit.services.logs.reader import LogReader
 from shoalkit.services.logs.requests import Requests
 from shoalkit.services.options import LogOptions
 from shoalkit.services.replay import responses
@@ -120,7 +120,7 @@ def main(folder):
         _compare(f"generated, {seed}", _demand(*day(0), scratch), _demand(*day(1), scratch), speeds)
     real = sorted((SHARED_DATA / "weblogs").glob("*.log.gz"))
     for path in real:
-        demand = Demand.of(read_logs(path, LogOptions(), scratch))
+        demand = Demand.of(LogReader(LogOptions(), scratch).read(path))
         count = min(8, len(demand.counts) - 1)
         _compare(path.name, demand, demand, np.random.default_rng(0).uniform(1, 4, count))
 
@@ -131,7 +131,7 @@ def main(folder):
         (path := folder / "access.log").write_bytes(text * max(10**6 // text.count(b"\n"), 1))
         loop, lines = timed(lambda path=path: regex_loop(path), 2, 3)
         one, every = (
-            timed(lambda n=n, path=path: read_logs(path, LogOptions(), scratch, n), 3)[0]
+            timed(lambda n=n, path=path: LogReader(LogOptions(), scratch, n).read(path), 3)[0]
             for n in (1, None)
         )
         row(name, f"{lines:,}", loop, one, every, loop / every)

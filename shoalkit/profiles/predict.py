@@ -30,7 +30,7 @@ def predict(
         raise InputError("a profile's groups take one run at a time; name one file or folder")
     about = stored.attrs["profile"]
     metric = None if about["metric"] == "severity" else about["metric"]
-    found = read_profile(names[0], metric, reading, outputs.scratch)
+    found = read_profile(names[0], metric, reading, outputs.scratch, where.budget())
     place = _align(found, stored, names[0])
     membership = np.ones((len(found.ranks), 1))
     if "centers" in stored:

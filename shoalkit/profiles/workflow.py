@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from shoalkit.budget import Budget
 from shoalkit.clustering.base.settings import check_number
 from shoalkit.io.options import ReadOptions
 from shoalkit.options import DEFAULT_SEED, EstimatorOptions
@@ -68,7 +69,7 @@ def analyze_profile(
     reading = ReadOptions(**asdict(TableOptions(**options)))
     with ExitStack() as stack:
         scratch = cache(lambda: Path(stack.enter_context(TemporaryDirectory(prefix="shoalkit-"))))
-        found = read_profile(path_or_matrix, metric, reading, scratch)
+        found = read_profile(path_or_matrix, metric, reading, scratch, Budget())
     settings = {"n_clusters": n_clusters, "k_range": k_range, "random_state": random_state}
     return _analyze(found, threshold, resolution, settings | {"n_jobs": n_jobs})
 
@@ -79,10 +80,11 @@ def profile(
     """Analyse a profile into a result store."""
     _check(options.threshold, options.resolution)
     settings = EstimatorOptions(options.k, options.seed).settings()
+    budget = where.budget()
     with reserve(to, path) as outputs:
         with stage("Reading"):
             reading = ReadOptions(**asdict(table))
-            found = read_profile(path, options.metric, reading, outputs.scratch)
+            found = read_profile(path, options.metric, reading, outputs.scratch, budget)
         with steps.computing(where) as limits:
             result = _analyze(found, options.threshold, options.resolution, settings | limits)
         return publish(outputs, result.assign_attrs(source=[path]))

@@ -19,6 +19,7 @@ WIDTHS: tuple[float, ...] = (
 )
 MIN_DEFAULT_BINS, MAX_DEFAULT_BINS = 20, 250  # enough to show a shape, and few enough to plot
 MAX_BINS, MAX_VALUES = 100_000, 2**27  # the curves take at most 1 GB
+CURVE_COPIES = 6  # an allowance for the copies that clustering, planning and writing make
 # A request is left out, as its clock must be wrong, if it lies more than this many spans outside
 # the 1% to 99% quantiles of time. The span is their distance, and at least a day. Not tuned.
 MAX_STRAY_SPANS = 10
@@ -97,6 +98,8 @@ class Demand:
                 f"{n_rows:,} curves of {bins:,} bins exceed the limit of {MAX_VALUES:,} values; "
                 "raise --bin or --min-requests, or lower --depth"
             )
+        what, advice = f"there are {n_rows:,} curves of {bins:,} bins", "raise --bin or --memory"
+        self.requests.budget.check(CURVE_COPIES * 8 * n_rows * bins, what, advice)
         curves = np.zeros(n_rows * bins)
         for times, codes, costs in self.slices():
             places = np.minimum(times // width - self.first // width, bins - 1).astype(np.intp)

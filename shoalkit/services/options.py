@@ -15,7 +15,7 @@ class LogOptions:
     ] = None
     depth: Annotated[int, "Parts of a URL path that name a service; 0 keeps them all."] = 2
     min_requests: Annotated[int, "Services with fewer requests are set aside."] = 20
-    time_column: Annotated[str | None, "Column or JSON key (a.b if nested) of the time."] = None
+    time_column: Annotated[str | None, "Column or JSON key (a.b) of the time, or DATE,TIME."] = None
     service_column: Annotated[str | None, "Column or JSON key of the service or URL."] = None
     cost_column: Annotated[str | None, "Column or JSON key of a request's cost."] = None
     time_format: Annotated[str | None, "How to read times, such as '%d/%m/%Y %H:%M'."] = None

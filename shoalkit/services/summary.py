@@ -51,6 +51,8 @@ class ServicesSummary(SeriesSummary):
             yield f"  Set aside  {rare:,} rare services with {self.n_rare_requests:,} requests"
         if self.n_unreadable:
             yield f"  Unreadable {self.n_unreadable:,} lines, first {self.first_unreadable}"
+        for note in self.notes or ():
+            yield f"  Note       {note}"
         yield f"  Scores     compression {self.compression:.3g}, distortion {self.distortion:,.0f}"
         rows = [[str(j), f"{size:,}"] for j, size in enumerate(sizes[:MOST_ROWS])]
         examples = [[], ["busiest"], *self.examples]

@@ -11,11 +11,11 @@ from shoalkit import schedule
 from shoalkit.clustering.series.estimator import SeriesClusterer
 from shoalkit.clustering.series.options import SeriesOptions
 from shoalkit.errors import InputError
-from shoalkit.io.files import Scratch, as_names
+from shoalkit.io.files import as_names
 from shoalkit.options import ResultOutput
 from shoalkit.progress import stage
 from shoalkit.services.demand import HOUR, Demand, parse_duration
-from shoalkit.services.logs.reader import read_logs
+from shoalkit.services.logs.reader import LogReader
 from shoalkit.services.options import LogOptions, PlanOptions
 from shoalkit.services.planning import least_loaded, place
 from shoalkit.services.replay import replay
@@ -47,7 +47,8 @@ def services(
         servers = None
         if planning.servers is not None:
             servers = read_servers(str(planning.servers), outputs.scratch)
-        demand, summary = _read(logs, reading, outputs.scratch, where.threads)
+        reader = LogReader(reading, outputs.scratch, where.threads, where.budget())
+        demand, summary = _read(reader, logs)
         kept = frequent(demand, reading.min_requests)
         width = width or demand.default_width(kept)
         curves = demand.of_services(kept, width)
@@ -77,7 +78,7 @@ def services(
                 plans = policies(demand, kept, curves, labels, servers)
             each["placement"] = np.array(servers.names, object)[plans["plan"][listing]]
             if planning.replay:
-                later, _ = _read(planning.replay, reading, outputs.scratch, where.threads)
+                later, _ = _read(reader, planning.replay)
                 plans = {
                     name: carried(plan, demand, later, servers) for name, plan in plans.items()
                 }
@@ -93,13 +94,12 @@ def services(
         return outputs.publish(typed, attrs, written, "service", columns)
 
 
-def _read(
-    logs: list[str], reading: LogOptions, scratch: Scratch, threads: int | None
-) -> tuple[Demand, dict[str, Any]]:
-    requests = read_logs(logs, reading, scratch, threads)
+def _read(reader: LogReader, logs: list[str]) -> tuple[Demand, dict[str, Any]]:
+    requests = reader.read(logs)
     demand = Demand.of(requests)
     count = int(demand.counts.sum())
     summary: dict[str, Any] = {"n_requests": count, "n_unreadable": requests.unreadable}
+    summary["notes"] = requests.notes
     if requests.first_unreadable:
         # The line itself stays out of the result: it may name a client in any way.
         summary["first_unreadable"], text = requests.first_unreadable

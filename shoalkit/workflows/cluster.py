@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,6 +48,10 @@ class ClusterOptions(JobOptions, _Target):
     def given(self) -> dict[str, Any]:
         """The keyword arguments for `open_cluster`."""
         return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def budget(self) -> Budget:
+        """This process's memory. With a batch system, --memory is that of each job instead."""
+        return Budget(self.memory if self.cluster in (None, "local") else None)
 
     def open(self) -> AbstractContextManager["Client | None"]:
         """Start the cluster and make its client the current one; None means threads."""

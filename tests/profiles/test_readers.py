@@ -6,18 +6,20 @@ import json
 import re
 import struct
 import tarfile
+import zlib
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from shoalkit import InputError
+from shoalkit.budget import Budget
 from shoalkit.io.options import ReadOptions
 from shoalkit.profiles.readers import read_profile
 
 
-def read(given, metric=None, **options):
-    return read_profile(given, metric, ReadOptions(**options), None)
+def read(given, metric=None, memory=None, **options):
+    return read_profile(given, metric, ReadOptions(**options), None, Budget(memory))
 
 
 def frame(given, metric=None, **options):
@@ -216,3 +218,98 @@ def test_tables(tmp_path, text):
     assert frame(tmp_path / "run.csv").to_dict() == expected
     if text.startswith(("process", "rank")):
         assert frame(pd.read_csv(tmp_path / "run.csv")).to_dict() == expected
+
+
+def caliper(path, columns, rows):
+    about = [{"is_value": True}] * (1 + len(columns)) + [{"is_value": False}]
+    changes = {"columns": ["mpi.rank", *columns, "path"], "column_metadata": about, "data": rows}
+    path.write_text(json.dumps(CALIPER | changes))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("others", "total"),
+    [
+        ([f"{op}#time.duration" for op in ("min", "max", "avg")], "sum#time.duration"),
+        (["min#time.duration.ns", "time.offset", "variance#sum#time"], "scale#time.duration"),
+        (["Min time", "Time %", "sum#cpu.time"], "Total time"),
+        (["avg#time.duration", "count#time.duration", "percent_total#sum#time"], "avg#sum#time"),
+    ],
+)
+def test_caliper_takes_the_total_among_statistics_of_time(tmp_path, others, total):
+    path = caliper(tmp_path / "a.json", [*others, total], [[0, 9, 9, 9, 1, 0], [0, 1, 1, 1, 99, 1]])
+    assert frame(path).to_dict("list") == {"main": [1], "solve": [99]}
+    assert read(path, others[0]).values.tolist() == [[90, 10]]
+
+
+def test_caliper_without_a_total_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"no column of total time.*'min#time'"):
+        read(caliper(tmp_path / "a.json", ["min#time", "max#time"], [[0, 1, 2, 0]]))
+
+
+def chain(depth, label="f"):
+    nodes = [{"label": label}] + [{"label": label, "parent": i} for i in range(depth)]
+    return json.dumps(CALIPER | {"nodes": nodes})
+
+
+TOO_LARGE = {
+    "numProcs.psc": (experiment(finding("w", 1, 0)).replace(">3<", ">16000000<"), "1,048,576"),
+    "process.psc": (f"<Experiment>{finding('w', 1, 16_000_000)}</Experiment>", "1,048,576"),
+    "config.psc": (experiment(finding("w", 1, 0, region='Config="16000000x1"')), "1,048,576"),
+    "rows.psc": (experiment(finding("w", 1, 0)).replace(">3<", ">1000000<"), "memory limit"),
+    "nested.psc": (experiment("<a>" * 50_000), "limit of 1,000"),
+    "elements.psc": (experiment("<a/>" * 300_000), "memory limit"),
+    "nested.json": ("[" * 200_000, "nested deeper"),
+    "calls.json": (chain(5000), "limit of 1,000"),
+    "names.json": (chain(900, "f" * 500), "characters"),
+    "long.json": (" " * 3_000_000, "memory limit"),
+    "sparse.csv": (LONG + "".join(f"{i},p{i},f,1\n" for i in range(2000)), "memory limit"),
+    "profile.0.0.0": (TAU.replace("# Name", "#" * 2**25), "line 2 passes the limit"),
+}
+
+
+@pytest.mark.parametrize("name", TOO_LARGE)
+def test_sizes_past_a_limit_are_refused(tmp_path, name):
+    text, message = TOO_LARGE[name]
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path if name.startswith("profile") else tmp_path / name, memory="100MB")
+
+
+def test_findings_that_were_read_take_no_memory(tmp_path):
+    (tmp_path / "a.psc").write_text(experiment(*[finding("w", 1, 0)] * 10_000))
+    assert read(tmp_path / "a.psc", memory="8MB").values.tolist() == [[1], [0], [0]]
+
+
+def compressed(rows, declared=3):
+    parts = [zlib.compress(row) for row in rows]
+    sizes = b"".join(struct.pack(">3q", 0, 0, len(part)) for part in parts)
+    return {"1.data": b"ZCUBEX.DATA" + struct.pack(">q", declared) + sizes + b"".join(parts)}
+
+
+def test_compressed_cube_values_and_their_declared_sizes(tmp_path):
+    rows = [MEMBERS["1.data"][at : at + 24] for at in (10, 34, 58)]
+    expected = frame(cubex(tmp_path / "a.cubex", MEMBERS))
+    assert frame(cubex(tmp_path / "a.cubex", MEMBERS | compressed(rows))).equals(expected)
+    longer = {"1.data": MEMBERS["1.data"] + bytes(24)}
+    for change in (compressed(rows, 2**50), compressed([bytes(10**6)] * 3), longer):
+        with pytest.raises(InputError, match="damaged"):
+            read(cubex(tmp_path / "a.cubex", MEMBERS | change))
+
+
+def test_several_tables_keep_every_column_and_note(tmp_path):
+    (tmp_path / "1.csv").write_text("rank,a,b\n0,1,2\n1,1,2\n")
+    (tmp_path / "2.csv").write_text("Second half\nrank,b,a\n2,4,3\n3,4,3\n")
+    found = read(tmp_path)
+    assert found.values.tolist() == [[1, 2], [1, 2], [3, 4], [3, 4]]
+    assert "Second half" in found.notes[0]
+    (tmp_path / "3.csv").write_text("rank,a,b,c\n4,1,2,50\n")
+    with pytest.raises(InputError, match="lacks the columns 'c'"):
+        read(tmp_path)
+
+
+def test_only_small_negative_severities_count_as_none():
+    with pytest.warns(UserWarning, match="1 negative"):
+        assert read([[30, -0.1], [np.nan, 2]]).values.tolist() == [[30, 0], [0, 2]]
+    with pytest.raises(InputError, match="'1' is -999 for rank 0"):
+        read([[30, -999], [np.nan, 2]])

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from shoalkit import InputError
+from shoalkit.budget import Budget
 from shoalkit.services.demand import Demand, parse_duration
 from shoalkit.services.logs import reader as weblogs
 from shoalkit.services.logs import requests as requests_module
@@ -23,7 +24,7 @@ def read(tmp_path):
     def read(content, name="access.log", **options):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return weblogs.read_logs(tmp_path / name, LogOptions(**options), lambda: tmp_path)
+        return weblogs.LogReader(LogOptions(**options), lambda: tmp_path).read(tmp_path / name)
 
     return read
 
@@ -63,6 +64,18 @@ FORMS = {
     "mixed json": as_json(
         time=lambda at, _: at.isoformat() if at.second % 2 else int(at.timestamp() * 1000),
         path=lambda _, p: p,
+    ),
+    "constant service": as_json(
+        service=lambda *_: "nginx", time=lambda at, _: at.isoformat(), path=lambda _, p: p
+    ),
+    "constant path": as_json(
+        path=lambda *_: "/var/log/a", ts=lambda at, _: at.timestamp(), request=lambda _, p: p
+    ),
+    "date and time": as_json(
+        date=lambda at, _: f"{at:%Y-%m-%d}", time=lambda at, _: f"{at:%X%z}", uri=lambda _, p: p
+    ),
+    "time is a duration": as_json(
+        time=lambda at, _: at.second / 9, ts=lambda at, _: at.isoformat(), url=lambda _, p: p
     ),
     "bare table": lambda at, path: f"{at.isoformat()},{path},2.5",
     "epoch table": lambda at, path: f"{at.timestamp():.0f}\t{path}",
@@ -193,3 +206,96 @@ def test_server_tables(tmp_path):
             servers(text)
     with pytest.raises(InputError, match="1 to"):
         read_servers("0", lambda: tmp_path)
+
+
+def lines(*records):
+    return "".join(json.dumps({"time": START} | record) + "\n" for record in records)
+
+
+@pytest.mark.parametrize("split", [0, 1, 150, 300])
+def test_the_service_key_is_judged_on_all_files(read, tmp_path, monkeypatch, split):
+    monkeypatch.setattr(weblogs, "BLOCK_BYTES", 2000)
+    records = [{"service": "web", "path": f"/p{i % 3}"} for i in range(300)]
+    for last, expected in [("web", ["/p0", "/p1", "/p2"]), ("db", ["web", "db"])]:
+        every = [*records, {"service": last, "path": "/p0"}]
+        (tmp_path / "1.log").write_text(lines(*every[:split]))
+        (tmp_path / "2.log").write_text(lines(*every[split:]))
+        found = read(None, "*.log")
+        assert (list(found.services), found.count) == (expected, 301)
+
+
+def test_a_later_log_is_read_by_the_same_key(tmp_path):
+    (tmp_path / "a").write_text(lines(*({"service": s, "path": "/a"} for s in "xy")))
+    (tmp_path / "b").write_text(lines(*({"service": "x", "path": p} for p in ("/a", "/b"))))
+    reader = weblogs.LogReader(LogOptions(), lambda: tmp_path)
+    assert [list(reader.read(tmp_path / name).services) for name in "ab"] == [["x", "y"], ["x"]]
+
+
+ROWS = "2023-11-14,22:13:20,/a\n2023-11-15,9:00:00,/b\n"
+DAY_FIRST = {"time_format": "%d.%m.%Y %H:%M:%S"}
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("date,time,path\n" + ROWS, {}),
+        ("Day,Time,Service\n" + ROWS, {"time_column": "time"}),
+        ("tag,zeit,path\n" + ROWS, {"time_column": "tag,zeit"}),
+        (ROWS, {"time_column": "0,1", "service_column": "2"}),
+        ("date,time,path\n20231114,221320,/a\n20231115,090000,/b\n", {}),
+        ("path;time;date\n/a;22:13:20;14.11.2023\n/b;09:00:00;15.11.2023\n", DAY_FIRST),
+        ("#Version: 1.0\n#Fields: date time cs-uri-stem\n" + ROWS.replace(",", " "), {}),
+        ("#Version: 1.0\n#Fields: date time cs-uri-stem\n" + ROWS.replace(",", "\t"), {}),
+    ],
+)
+def test_separate_date_and_time(read, text, options):
+    assert listing(read(text, **options)) == [(START, "/a"), (START + 38800, "/b")]
+
+
+def test_typed_date_and_time(read, tmp_path):
+    at = pd.to_datetime([START, START + 38800], unit="s")
+    for date in (at.date, at.normalize()):
+        pd.DataFrame({"date": date, "time": at.time, "path": "/a"}).to_parquet(tmp_path / "a.pq")
+        assert listing(read(None, "a.pq")) == [(START, "/a"), (START + 38800, "/a")]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [GOOD * 5, "Nov 14 22:13:20 host newsyslog[1]: logfile turned over\n", "", GOOD],
+        [GOOD * 200, "no request\n" * 150 + GOOD],
+        [f"status,path,size,time\n200,/a,5,{START}\n", f"200,/b,7,{START + 1}\n" * 5],
+    ],
+)
+def test_files_are_read_as_their_concatenation(read, tmp_path, parts):
+    for i, text in enumerate(parts):
+        (tmp_path / f"part.{i}").write_text(text)
+    apart, whole = read(None, "part.*"), read("".join(parts))
+    assert (listing(apart), apart.unreadable) == (listing(whole), whole.unreadable)
+
+
+def test_other_encodings(read):
+    found = read((GOOD * 2).encode("utf-16"), text_encoding="utf-16")
+    assert listing(found) == [(START, "/a/b")] * 2
+
+
+@pytest.mark.parametrize("nested", ['{"a":' * 50_000 + "1" + "}" * 50_000, "[" * 50_000], ids="ab")
+def test_deep_json_spoils_only_its_line(read, nested):
+    line = lines({"path": "/a"})
+    found = read(line * 2 + f'{line[:-2]}, "more": {nested}}}\n' + line)
+    assert found.count >= 3 and found.count + found.unreadable == 4
+
+
+def test_the_memory_limit_bounds_runs_names_and_curves(tmp_path):
+    def read(names):
+        (tmp_path / "a.csv").write_text("".join(f"{START + i},{n}\n" for i, n in enumerate(names)))
+        reader = weblogs.LogReader(LogOptions(), lambda: tmp_path, 2, Budget("4MB"))
+        assert reader.threads == 1
+        return reader.read(tmp_path / "a.csv")
+
+    demand = Demand.of(read(["a", "b"] * 5000))
+    assert demand.counts.tolist() == [5000, 5000] and list(tmp_path.glob("*.npy"))
+    with pytest.raises(InputError, match="raise --bin or --memory"):
+        demand.of_services(np.arange(2), 1)
+    with pytest.raises(InputError, match="lower --depth"):
+        read(f"s{i}" for i in range(5000))

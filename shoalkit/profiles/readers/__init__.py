@@ -1,13 +1,13 @@
 """Performance profiles of parallel runs, each read as a matrix of ranks by bottlenecks."""
 
 import os
+from codecs import BOM_UTF8
 from pathlib import PurePosixPath
 from typing import Any
 
-from dask.utils import natural_sort_key
-
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
-from shoalkit.io.files import InputFile, Scratch, find_sources, listed, locate
+from shoalkit.io.files import InputFile, Scratch, find_sources, listed, locate, natural_order
 from shoalkit.io.options import ReadOptions
 from shoalkit.profiles.readers import caliper, cube, periscope, table, tau
 from shoalkit.profiles.readers.model import Profile
@@ -16,22 +16,24 @@ READERS = {".psc": periscope, ".xml": periscope, ".cubex": cube, ".json": calipe
 FIRST_BYTES = {b"<?xml": periscope, b"<Experiment": periscope, b"{": caliper}
 
 
-def read_profile(given: Any, metric: str | None, options: ReadOptions, scratch: Scratch) -> Profile:
+def read_profile(
+    given: Any, metric: str | None, options: ReadOptions, scratch: Scratch, budget: Budget
+) -> Profile:
     """Read a file, a folder, or a table in memory."""
     if not isinstance(given, str | os.PathLike):
-        return table.from_memory(given, metric)
+        return table.from_memory(given, metric, budget)
     name = os.fspath(given)
     sources = _in_folder(name) or find_sources(name, scratch)
     if all(tau.FILE.fullmatch(PurePosixPath(source.path).name) for source in sources):
         if sources[0].name == name:
             raise InputError(f"{name} is one thread of a TAU profile; name its folder")
-        return tau.read(name, sources, metric)
+        return tau.read(name, sources, metric, budget)
     if (reader := _reader(sources[0])) is None:
-        return table.read(name, sources, metric, options, scratch)
+        return table.read(name, sources, metric, options, scratch, budget)
     if len(sources) > 1:
         names = [PurePosixPath(source.path).name for source in sources]
         raise InputError(f"{name} holds several files; name one of {listed(names)}")
-    return reader.read(sources[0], metric)
+    return reader.read(sources[0], metric, budget)
 
 
 def _in_folder(name: str) -> list[InputFile]:
@@ -39,7 +41,7 @@ def _in_folder(name: str) -> list[InputFile]:
     fs, path = locate(name)
     if not fs.isdir(path):
         return []
-    files = sorted(fs.find(path, maxdepth=2), key=natural_sort_key)
+    files = sorted(fs.find(path, maxdepth=2), key=natural_order)
     inside = {file: PurePosixPath(file.removeprefix(path).lstrip("/")) for file in files}
     found = [
         file
@@ -59,5 +61,5 @@ def _reader(source: InputFile) -> Any:
         if suffix in READERS:
             return READERS[suffix]
     with source.open() as stream:
-        head = stream.read(512).lstrip()
+        head = stream.read(512).removeprefix(BOM_UTF8).lstrip()
     return next((reader for mark, reader in FIRST_BYTES.items() if head.startswith(mark)), None)

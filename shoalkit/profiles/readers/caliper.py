@@ -1,40 +1,59 @@
 """Caliper's json-split: rows of values that point into a tree of regions."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
-from shoalkit.io.files import InputFile
+from shoalkit.io.files import InputFile, listed
 from shoalkit.profiles.readers.model import (
     Bottleneck,
+    CallTree,
     MatrixBuilder,
     Profile,
-    call_path,
     choose_metric,
 )
 
 RANKS = ("mpi.rank", "rank")
 THREADS = ("omp.thread.id", "pthread.id", "thread.id")
 OUTSIDE = Bottleneck("(outside any region)")
+MAX_BYTES = 2**30  # the file is parsed whole
+PARSED_BYTES = 12  # of memory for each byte of the file, estimated from the sizes of its objects
+# Columns that mention time but are not a total of it: a statistic of single visits, a share, a
+# clock reading. "max#sum#time" is a total, as it is a statistic of totals within one rank.
+NO_TOTAL = re.compile(
+    r"(?i)^(?!.*(?:sum|scale)#).*\b(?:min|max|avg|mean)\b"
+    r"|variance|percent|ratio#|count#|%|offset|timestamp|starttime"
+)
 
 
-def read(source: InputFile, metric: str | None) -> Profile:
+def read(source: InputFile, metric: str | None, budget: Budget) -> Profile:
+    text = bytearray()
+    with source.open() as stream:
+        while chunk := stream.read(2**22):
+            text += chunk
+            if len(text) > MAX_BYTES:
+                raise InputError(f"{source.name} is longer than the limit of {MAX_BYTES:,} bytes")
+            budget.check(PARSED_BYTES * len(text), f"{source.name} has over {len(text):,} bytes")
     try:
-        with source.open() as stream:
-            document = json.load(stream)
-        return _profile(source.name, document, metric)
+        return _profile(source.name, json.loads(text), metric, budget)
     except InputError:
         raise
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+    except RecursionError:
+        raise InputError(
+            f"{source.name} is nested deeper than the limit of JSON's parser"
+        ) from None
+    except (json.JSONDecodeError, UnicodeError) as error:
         raise InputError(f"{source.name} is cut short or is not JSON: {error}") from None
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{source.name} is not Caliper's json-split: {reason}") from None
 
 
-def _profile(name: str, document: Any, metric: str | None) -> Profile:
+def _profile(name: str, document: Any, metric: str | None, budget: Budget) -> Profile:
     if not isinstance(document, dict):
         raise ValueError("it is not an object with 'data', 'columns' and 'nodes'")
     rows, names, nodes = document["data"], document["columns"], document["nodes"]
@@ -64,8 +83,12 @@ def _profile(name: str, document: Any, metric: str | None) -> Profile:
     trees = [n for n in names if not about[n]["is_value"] and n not in keys]
     path = "path" if "path" in names or not trees else trees[0]
     metrics = [n for n in names if about[n]["is_value"] and n not in keys]
-    times = sorted((n for n in metrics if "time" in n), key=_inclusive)
-    chosen = choose_metric(name, metric or (times or ["time"])[0], metrics)
+    if not (times := _total_times(metrics)) and not metric:
+        raise InputError(
+            f"{name} has no column of total time, such as 'sum#time.duration'; "
+            f"--metric takes {listed(metrics, 40) or 'none'}"
+        )
+    chosen = choose_metric(name, metric or times[0], metrics)
     if path not in names:
         raise KeyError(path)
 
@@ -74,7 +97,7 @@ def _profile(name: str, document: Any, metric: str | None) -> Profile:
         raise InputError(f"{name} gives no row a rank")
     threads, thread = np.unique(places[ranked].clip(0), axis=0, return_inverse=True)
     values, node = numbers(chosen, 0)[ranked], numbers(path, -1, whole=True)[ranked]
-    paths, matrix = _paths(nodes), MatrixBuilder(name, np.add)
+    paths, matrix = _paths(nodes, CallTree(name, budget)), MatrixBuilder(name, np.add, budget)
     order = np.argsort(node, kind="stable")
     for part in np.split(order, np.flatnonzero(np.diff(node[order])) + 1):
         if (at := int(node[part[0]])) >= len(nodes):
@@ -84,21 +107,31 @@ def _profile(name: str, document: Any, metric: str | None) -> Profile:
             matrix.add(paths[parent], thread[part], -values[part])
     for column in matrix.columns.values():
         column.clip(0, out=column)
-    profile = matrix.shares(threads[:, 0], "Caliper", chosen)
+    unit = "s" if about[chosen].get("attribute.unit") == "sec" else ""
+    profile = matrix.shares(threads[:, 0], "Caliper", chosen, unit, chosen in times)
     if not ranked.all():
         profile.notes.append(f"{np.count_nonzero(~ranked):,} rows without a rank are left out")
     return profile
 
 
 def _inclusive(column: str) -> bool:
-    return "inclusive" in column or "(inc)" in column
+    return bool(re.search(r"(?i)inclusive|\((?:inc|i)\)", column))
 
 
-def _paths(nodes: list[dict[str, Any]]) -> list[Bottleneck]:
-    paths: list[Bottleneck] = []
+def _total_times(metrics: list[str]) -> list[str]:
+    """The columns of total time, best first: by wall clock, then exclusive, then summed."""
+
+    def rank(column: str) -> tuple[bool, ...]:
+        other_clock = bool(re.search(r"(?i)[a-z.]time|[cg]pu", column))
+        return other_clock, _inclusive(column), bool(re.match("min|max|avg", column))
+
+    return sorted((n for n in metrics if "time" in n.lower() and not NO_TOTAL.search(n)), key=rank)
+
+
+def _paths(nodes: list[dict[str, Any]], tree: CallTree) -> list[Bottleneck]:
     for i, node in enumerate(nodes):
-        label, parent = str(node["label"]), node.get("parent")
-        if parent is not None and parent not in range(i):
+        parent = node.get("parent")
+        if parent is not None and not 0 <= parent < i:
             raise ValueError(f"the parent of node {i} is not an earlier node")
-        paths.append(call_path(label, None if parent is None else paths[parent]))
-    return paths
+        tree.add(str(node["label"]), parent)
+    return tree.paths

@@ -5,6 +5,7 @@ and accepts neither the system tree of CUBE 4.0 nor a call tree with several roo
 """
 
 import gzip
+import io
 import struct
 import tarfile
 import zlib
@@ -14,23 +15,27 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile
 from shoalkit.profiles.readers import markup
 from shoalkit.profiles.readers.markup import whole_number
 from shoalkit.profiles.readers.model import (
     Bottleneck,
+    CallTree,
     MatrixBuilder,
     Profile,
-    call_path,
+    check_size,
     choose_metric,
     position,
 )
 
 NOT_SUMS = ("MINDOUBLE", "MAXDOUBLE", "TAU_ATOMIC", "RATE", "COMPLEX", "HISTOGRAM", "NDOUBLES")
+HEADER_BYTES = 22  # of an index file, before its 4 bytes for each call path
+PLAIN, COMPRESSED = b"CUBEX.DATA", b"ZCUBEX.DATA"
 
 
-def read(source: InputFile, metric: str | None) -> Profile:
+def read(source: InputFile, metric: str | None, budget: Budget) -> Profile:
     try:
         # Some releases of CUBE write wrong checksums in the archive's headers.
         from pycubexr.utils.custom_tarinfo import TarInfoWithoutCheck
@@ -39,17 +44,17 @@ def read(source: InputFile, metric: str | None) -> Profile:
     with source.open() as stream:
         try:
             with tarfile.open(fileobj=stream, tarinfo=TarInfoWithoutCheck) as archive:
-                return _Archive(archive, source.name).profile(metric or "time")
+                return _Archive(archive, source.name, budget).profile(metric or "time")
         except InputError:
             raise
-        except (tarfile.TarError, EOFError, ValueError) as error:
+        except (tarfile.TarError, EOFError, ValueError, MemoryError, OverflowError) as error:
             reason = str(error).partition(":\n")[0]
             raise InputError(f"{source.name} is cut short or is not a .cubex: {reason}") from None
 
 
 class _Archive:
-    def __init__(self, archive: tarfile.TarFile, name: str) -> None:
-        self.archive, self.name = archive, name
+    def __init__(self, archive: tarfile.TarFile, name: str, budget: Budget) -> None:
+        self.archive, self.name, self.budget = archive, name, budget
         self.members = {m.name.removeprefix("./"): m for m in archive if m.isfile()}
         self.owners: dict[int, int] = {}  # each thread's rank, by its place in the data
         self.threads = 0
@@ -58,7 +63,8 @@ class _Archive:
         if anchor.peek(2).startswith(b"\x1f\x8b"):
             anchor = gzip.GzipFile(fileobj=anchor)
         groups = {"locationgroup", "process"}
-        self.root = markup.parse(anchor, f"{name}: anchor.xml", "cube", groups, self._take_process)
+        place = f"{name}: anchor.xml"
+        self.root = markup.parse(anchor, place, "cube", groups, self._take_process, budget)
         if not self.owners or max(self.owners) >= self.threads:
             raise InputError(f"{name}: anchor.xml lists no threads, or numbers them wrongly")
 
@@ -72,6 +78,7 @@ class _Archive:
     def _take_process(self, process: Element) -> None:
         threads = [*process.findall("location"), *process.findall("thread")]
         self.threads += len(threads)
+        check_size(self.name, self.threads, 1, self.budget)
         if process.findtext("type", "process").strip() == "process":
             rank = whole_number(process.findtext("rank"), "a process's rank")
             self.owners |= {whole_number(t.get("Id"), "a thread's Id"): rank for t in threads}
@@ -88,13 +95,14 @@ class _Archive:
         chosen = choose_metric(self.name, wanted, list(metrics))
         inclusive = metrics[chosen].get("type") == "INCLUSIVE"
         paths = dict(self._paths())
+        check_size(self.name, self.threads, len(paths), self.budget)
         order = list(paths)
         if inclusive:  # stored with each node's children side by side
             order = []
             for root in self.root.findall("program/cnode"):
                 order += [root, *(c for node in root.iter("cnode") for c in node.findall("cnode"))]
         stored = self._values(metrics[chosen], order)
-        matrix, columns = MatrixBuilder(self.name, np.add), np.array(list(self.owners))
+        matrix, columns = MatrixBuilder(self.name, np.add, self.budget), np.array(list(self.owners))
         rows, none = np.arange(len(columns)), np.zeros(self.threads)
         for node, bottleneck in paths.items():
             own = stored.get(node, none).astype(float)
@@ -104,14 +112,16 @@ class _Archive:
         del stored
         unit = metrics[chosen].findtext("uom", "")
         ranks = np.array(list(self.owners.values()))
-        profile = matrix.shares(ranks, "CUBE", chosen, {"sec": "s", "occ": ""}.get(unit, unit))
+        unit = {"sec": "s", "occ": ""}.get(unit, unit)
+        profile = matrix.shares(ranks, "CUBE", chosen, unit, chosen == "time")
         profile.notes += self.notes
         return profile
 
     def _paths(self) -> Iterator[tuple[Element, Bottleneck]]:
         """The call tree, depth first."""
         regions = {region.get("id"): region for region in self.root.iterfind("program/region")}
-        waiting: list[tuple[Element, Bottleneck | None]]
+        tree = CallTree(self.name, self.budget)
+        waiting: list[tuple[Element, int | None]]
         waiting = [(node, None) for node in reversed(self.root.findall("program/cnode"))]
         while waiting:
             node, caller = waiting.pop()
@@ -119,8 +129,8 @@ class _Archive:
                 raise InputError(f"{self.name}: call path {node.get('id')!r} has no region")
             known = region.get("begin", "0") not in ("0", "-1")
             place = position(region.get("mod"), region.get("begin")) if known else ""
-            path = call_path(region.findtext("name", "").strip(), caller, place)
-            yield node, path
+            path = tree.add(region.findtext("name", "").strip(), caller, place)
+            yield node, tree.paths[path]
             waiting += [(child, path) for child in reversed(node.findall("cnode"))]
 
     def _values(self, metric: Element, order: list[Element]) -> dict[Element, np.ndarray]:
@@ -131,10 +141,12 @@ class _Archive:
         number, dtype = metric.get("id"), metric.findtext("dtype")
         index_file, data_file = self._open(f"{number}.index"), self._open(f"{number}.data")
         try:
+            if self.members[f"{number}.index"].size > HEADER_BYTES + 4 * len(order):
+                raise ValueError
             index = parse_index(index_file)
-            values = parse_data(
-                data_file=data_file, data_type=dtype, endianness_format_char=index.endianness_format
-            )
+            endian, most = index.endianness_format, 8 * len(index.tree_indices) * self.threads
+            plain = _uncompressed(data_file, endian, len(order), most)
+            values = parse_data(data_file=plain, data_type=dtype, endianness_format_char=endian)
             table = values.reshape(len(index.tree_indices), self.threads)
             nodes = dict(enumerate(order))
             return {nodes[at]: row for at, row in zip(index.tree_indices, table, strict=True)}
@@ -145,3 +157,19 @@ class _Archive:
                 f"{self.name} is damaged: {number}.index and {number}.data do not hold values for "
                 f"its {len(order):,} call paths and {self.threads:,} threads"
             ) from None
+
+
+def _uncompressed(file: IO[bytes], endian: str, max_rows: int, most: int) -> IO[bytes]:
+    """A data file with at most `most` bytes of values. pycubexr would trust its declared sizes."""
+    head = file.read(len(COMPRESSED))
+    if head != COMPRESSED:  # a longer file is found out by its one byte too many
+        return io.BytesIO(head + file.read(most))
+    if not 0 <= (rows := struct.unpack(f"{endian}q", file.read(8))[0]) <= max_rows:
+        raise ValueError
+    parts = [PLAIN]
+    for _, _, size in struct.iter_unpack(f"{endian}3q", file.read(24 * rows)):
+        if most < 0 or not 0 <= size <= 2 * most + 1024:
+            raise ValueError
+        parts.append(zlib.decompressobj().decompress(file.read(size), most + 1))
+        most -= len(parts[-1])
+    return io.BytesIO(b"".join(parts))

@@ -8,14 +8,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
 from shoalkit.io.files import listed
 from shoalkit.io.tables.columns import Finder
-from shoalkit.resources import memory_bytes
 
+# Limits on any profile, set far above real runs.
 MAX_RANKS = 2**24
+MAX_BOTTLENECKS = 2**20
+MAX_DEPTH = 1000  # of XML elements and of call paths; Score-P stops at 100 calls by default
 MAX_FLOAT64_RANKS = 2**13  # larger runs are held as float32, to halve their memory
-PEAK_COPIES = 3  # peak memory over the matrix's size; the profiles benchmark measures 2.2 to 2.5
+# Peak memory of reading and grouping, rounded up from measurements: copies of the matrix, and
+# bytes for each rank and each bottleneck.
+PEAK_COPIES, RANK_BYTES, BOTTLENECK_BYTES = 3, 200, 5000
+MAX_PATH_CHARACTERS = 2**28  # of all call paths, each of which repeats its callers' names
+
+# Calls of MPI, OpenSHMEM and NCCL. Fortran's MPI calls may be in any case, so they are known by
+# their verbs: a program's own `mpi_solver` is no communication.
+COMMUNICATION = re.compile(
+    r"P?MPIX?[_ ][A-Z][a-z]|p?shmem_|nccl[A-Z]|(?i:p?mpi_i?(?:[bsr]?send|m?recv|wait|test|m?probe"
+    r"|barrier|bcast|(?:all)?(?:reduce|gather)|scatter|alltoall|(?:ex)?scan|neighbor_|start|init"
+    r"|finalize|(?:comm|cart|type|group|file|win)_|(?:put|get|accumulate)_*$))"
+)
 
 
 class Bottleneck(NamedTuple):
@@ -25,6 +39,10 @@ class Bottleneck(NamedTuple):
     region: str = ""  # a call path, a signature, or a table's region
     source: str = ""  # file:line
     within: str = ""  # what tells it from others of its name, such as its caller
+
+    @property
+    def communicates(self) -> bool:
+        return bool(COMMUNICATION.match(self.name))
 
 
 @dataclass
@@ -37,6 +55,9 @@ class Profile:
     whole: float | None = None  # the metric's amount at 100%; None for a list of findings
     unit: str = ""
     notes: list[str] = field(default_factory=list)
+    # If the values are all of the run's time: each rank's total, and the part in communication.
+    elapsed: np.ndarray | None = None
+    waiting: np.ndarray | None = None
 
     def titles(self) -> list[str]:
         """A short name for each bottleneck, each one different."""
@@ -62,15 +83,15 @@ class Profile:
 class MatrixBuilder:
     """Collects values by row and bottleneck, when the number of neither is known beforehand."""
 
-    def __init__(self, name: str, merge: np.ufunc) -> None:
-        self.name, self.merge, self.rows = name, merge, 0
+    def __init__(self, name: str, merge: np.ufunc, budget: Budget) -> None:
+        self.name, self.merge, self.budget, self.rows = name, merge, budget, 0
         self.columns: dict[Bottleneck, np.ndarray] = {}
 
     def add(self, bottleneck: Bottleneck, rows: Any, values: Any) -> None:
         self.rows = max(self.rows, 1 + (rows if isinstance(rows, int) else int(rows.max())))
         column = self.columns.get(bottleneck, np.zeros(0))
         if len(column) < self.rows:
-            check_size(self.name, self.rows, len(self.columns) + 1)
+            check_size(self.name, self.rows, len(self.columns) + 1, self.budget)
             longer = np.zeros(self.rows + len(column) // 8, precision(self.rows))
             longer[: len(column)] = column
             column = self.columns[bottleneck] = longer
@@ -81,7 +102,7 @@ class MatrixBuilder:
     def findings(self, owners: np.ndarray, format: str) -> Profile:
         """`owners` gives each row's rank. A rank of several rows takes the worst of them."""
         ranks, rows = np.unique(owners, return_inverse=True)
-        check_size(self.name, len(ranks), len(self.columns))
+        check_size(self.name, len(ranks), len(self.columns), self.budget)
         bottlenecks = list(self.columns)
         values = np.zeros((len(bottlenecks), len(ranks)), precision(len(ranks)))
         for merged, bottleneck in zip(values, bottlenecks, strict=True):
@@ -91,13 +112,22 @@ class MatrixBuilder:
             np.maximum.at(merged, rows[: len(column)], column)
         return Profile(values.T, ranks, bottlenecks, format)
 
-    def shares(self, owners: np.ndarray, format: str, metric: str, unit: str = "") -> Profile:
+    def shares(
+        self, owners: np.ndarray, format: str, metric: str, unit: str, timed: bool
+    ) -> Profile:
         """Rows are threads, and their values become percentages of the largest thread's total."""
-        totals = np.zeros(len(owners))
-        for column in self.columns.values():
-            totals[: len(column)] += column[: len(totals)]
+        totals, waits = np.zeros((2, len(owners)))
+        for bottleneck, column in self.columns.items():
+            for sums in (totals, waits) if bottleneck.communicates else (totals,):
+                sums[: len(column)] += column[: len(sums)]
         profile = self.findings(owners, format)
         profile.metric, profile.unit, profile.whole = metric, unit, float(totals.max())
+        if timed and profile.whole > 0:
+            # A rank runs as long as its longest thread, and waits while its MPI thread does.
+            profile.elapsed, profile.waiting = split = np.zeros((2, len(profile.ranks)))
+            for by_rank, sums in zip(split, (totals, waits), strict=True):
+                np.maximum.at(by_rank, profile.ranks.searchsorted(owners), sums)
+            split *= 100 / profile.whole
         profile.values *= 100 / profile.whole if profile.whole > 0 else 0
         if len(owners) > len(profile.ranks):
             profile.notes.append(f"{len(owners):,} threads; each rank counts with its worst one")
@@ -108,14 +138,14 @@ def precision(ranks: int) -> type[np.floating]:
     return np.float64 if ranks <= MAX_FLOAT64_RANKS else np.float32
 
 
-def check_size(name: str, ranks: int, bottlenecks: int) -> None:
+def check_size(name: str, ranks: int, bottlenecks: int, budget: Budget) -> None:
     if ranks > MAX_RANKS:
         raise InputError(f"{name} has {ranks:,} ranks; the limit is {MAX_RANKS:,}")
-    if (needed := PEAK_COPIES * 4 * ranks * bottlenecks) > 2**28 and needed > memory_bytes():
-        raise InputError(
-            f"{name} has at least {ranks:,} ranks and {bottlenecks:,} bottlenecks, which need "
-            f"{needed / 1e9:,.1f} GB; this job has {memory_bytes() / 1e9:,.1f} GB"
-        )
+    if bottlenecks > MAX_BOTTLENECKS:
+        raise InputError(f"{name} has more bottlenecks than the limit of {MAX_BOTTLENECKS:,}")
+    matrix = np.dtype(precision(ranks)).itemsize * ranks * bottlenecks
+    needed = PEAK_COPIES * matrix + RANK_BYTES * ranks + BOTTLENECK_BYTES * bottlenecks
+    budget.check(needed, f"{name} has at least {ranks:,} ranks and {bottlenecks:,} bottlenecks")
 
 
 def choose_metric(name: str, wanted: str, offered: Sequence[str]) -> str:
@@ -126,12 +156,29 @@ def choose_metric(name: str, wanted: str, offered: Sequence[str]) -> str:
     return found
 
 
-def call_path(name: str, caller: Bottleneck | None, source: str = "") -> Bottleneck:
-    """A library call has no position of its own, and is found by its caller's."""
-    short = short_name(name)
-    if caller is None:
-        return Bottleneck(short, name, source)
-    return Bottleneck(short, f"{caller.region} > {name}", source or caller.source, caller.name)
+class CallTree:
+    """Call paths, numbered as they are added."""
+
+    def __init__(self, name: str, budget: Budget) -> None:
+        self.name, self.budget, self.characters = name, budget, 0
+        self.paths: list[Bottleneck] = []
+        self._depths: list[int] = []
+
+    def add(self, function: str, caller: int | None, source: str = "") -> int:
+        """A library call has no position of its own, and takes its caller's."""
+        path, depth = Bottleneck(short_name(function), function, source), 1
+        if caller is not None:
+            above, depth = self.paths[caller], self._depths[caller] + 1
+            region = f"{above.region} > {function}"
+            path = Bottleneck(path.name, region, source or above.source, above.name)
+        self.characters += len(path.region)
+        if depth > MAX_DEPTH:
+            raise InputError(f"{self.name} nests its calls deeper than the limit of {MAX_DEPTH:,}")
+        if self.characters > (limit := min(MAX_PATH_CHARACTERS, self.budget.spare // 8)):
+            raise InputError(f"{self.name}: its call paths pass the limit of {limit:,} characters")
+        self.paths.append(path)
+        self._depths.append(depth)
+        return len(self.paths) - 1
 
 
 def short_name(signature: str) -> str:

@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile
 from shoalkit.profiles.readers import markup
@@ -13,23 +14,25 @@ from shoalkit.profiles.readers.model import (
     Bottleneck,
     MatrixBuilder,
     Profile,
-    check_size,
     choose_metric,
     position,
 )
 
+# Every declared process becomes a row, whether or not the file says anything of it.
+MAX_PROCESSES = 2**20
 
-def read(source: InputFile, metric: str | None) -> Profile:
+
+def read(source: InputFile, metric: str | None, budget: Budget) -> Profile:
     choose_metric(source.name, metric or "severity", ["severity"])
-    matrix, ranks = MatrixBuilder(source.name, np.maximum), []
+    matrix, ranks = MatrixBuilder(source.name, np.maximum, budget), []
     stated = configured = 0
 
     def take(element: Element) -> None:
         nonlocal stated, configured
         if element.tag == "numProcs":
-            stated = whole_number(element.text, "numProcs")
+            stated = _bounded(element.text, "numProcs")
         elif element.tag == "execObj":
-            ranks.append(whole_number(element.get("process"), "process"))
+            ranks.append(_bounded(element.get("process"), "process"))
             if ranks[-1] >= stated > 0:
                 raise ValueError(f"process {ranks[-1]} is named, but numProcs is {stated}")
         else:
@@ -37,17 +40,23 @@ def read(source: InputFile, metric: str | None) -> Profile:
             if not name or context is None or not ranks:
                 raise ValueError("a property needs a name, and a context with an execObj")
             if (processes := context.get("Config", "").partition("x")[0]).isdecimal():
-                configured = max(configured, int(processes))
+                configured = max(configured, _bounded(processes, "Config"))
             rows = ranks[0] if len(ranks) == 1 else np.array(ranks)
             matrix.add(_bottleneck(name, context), rows, _severity(element))
             ranks.clear()
 
     with source.open() as stream:
-        markup.parse(stream, source.name, "Experiment", {"numProcs", "execObj", "property"}, take)
+        tags = {"numProcs", "execObj", "property"}
+        markup.parse(stream, source.name, "Experiment", tags, take, budget)
     if not (count := max(stated or configured, matrix.rows)):
         raise InputError(f"{source.name} has no findings, and names no processes")
-    check_size(source.name, count, 0)
     return matrix.findings(np.arange(count), "Periscope")
+
+
+def _bounded(text: str | None, what: str) -> int:
+    if (number := whole_number(text, what)) > MAX_PROCESSES:
+        raise ValueError(f"{what} is {number:,}; the limit is {MAX_PROCESSES:,} processes")
+    return number
 
 
 def _bottleneck(name: str, context: Element) -> Bottleneck:

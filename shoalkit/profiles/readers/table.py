@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
 from shoalkit.io import data
 from shoalkit.io.files import InputFile, Scratch, listed
@@ -35,25 +36,32 @@ HEADINGS = {
     "severity": ("severity",),
 }
 BATCH_DIVISOR = 4  # the table reader's usual batches would take as much memory as the matrix
+# Subtracting timers leaves small negative values. Beyond this share of the highest severity (a
+# round number), they are taken for a missing-value mark or for another quantity.
+MAX_NEGATIVE_SHARE = 0.25
 PLACE = ("property", "region", "file", "line")
 IN_ORDER = ("process", "property", "region", "severity")  # of a long table without a header
 
 
 def read(
-    name: str, sources: list[InputFile], metric: str | None, options: ReadOptions, scratch: Scratch
+    name: str,
+    sources: list[InputFile],
+    metric: str | None,
+    options: ReadOptions,
+    scratch: Scratch,
+    budget: Budget,
 ) -> Profile:
-    if sources[0].format not in ("text", "parquet"):
-        return _array(name, options, scratch)
+    if not sources[0].is_table:
+        return _array(name, options, scratch, budget)
     reader = TableReader(sources, options, 1, None)
-    first, kinds = reader.first, reader.kinds
+    first, kinds, notes = reader.first, reader.kinds, list[str]()
     roles = _roles(name, first.names, options.id, metric)
     if not first.named and len(first.names) == len(IN_ORDER) and kinds[first.names[1]] == "text":
         roles = dict(zip(IN_ORDER, first.names, strict=True))
     if "severity" in roles:
         text = [column for column in roles.values() if column != roles["severity"]]
-        return _long(
-            name, _batches(sources, options, [roles["severity"]], text), roles, first.notes
-        )
+        batches = _batches(sources, options, [roles["severity"]], text, notes)
+        return _long(name, batches, roles, notes, budget)
 
     # A rare finding's column may be empty throughout the first rows.
     kinds = {column: "number" if kind == "empty" else kind for column, kind in kinds.items()}
@@ -62,26 +70,26 @@ def read(
     columns = choose_columns(first.names, kinds, options.but(changes))
     used, ids = columns["used"], [columns["id"]] if "id" in columns else []
     values, ranks = np.zeros((0, len(used))), list[Any]()
-    for batch in _batches(sources, options, used, ids):
-        check_size(name, rows := len(values) + batch.rows, len(used))
+    for batch in _batches(sources, options, used, ids, notes, first.names):
+        check_size(name, rows := len(values) + batch.rows, len(used), budget)
         values = values.astype(precision(rows), copy=False)
         values.resize((rows, len(used)), refcheck=False)  # grows in place, unlike concatenating
         block = np.stack([batch.numbers(column) for column in used], axis=1)
         values[-batch.rows :] = np.where(np.isnan(block), 0, block)
         ranks += batch.words(ids[0]).to_pylist() if ids else range(rows - batch.rows, rows)
     profile = _wide(name, values, np.array(ranks, object), used, "thread" in roles)
-    profile.notes += first.notes
+    profile.notes += notes
     if left := [column for column, why in columns["left_out"].items() if why != "not chosen"]:
         profile.notes.append(f"left out, as they hold no severities: {listed(left)}")
     return profile
 
 
-def _array(name: str, options: ReadOptions, scratch: Scratch) -> Profile:
+def _array(name: str, options: ReadOptions, scratch: Scratch, budget: Budget) -> Profile:
     found = data.read(name, options.but({"allow_missing": True}), scratch)
     if found["features"].ndim != 2:
         raise InputError(f"{name} must have two dimensions, ranks and bottlenecks")
     features = found["features"].transpose(..., "feature")
-    check_size(name, *features.shape)
+    check_size(name, features.shape[0], features.shape[1], budget)
     values = features.data
     if not isinstance(values, np.ndarray):  # `compute` would hold every block twice
         values = np.empty(features.shape, features.dtype)
@@ -90,7 +98,7 @@ def _array(name: str, options: ReadOptions, scratch: Scratch) -> Profile:
     return _wide(name, values, ranks.values, found.attrs["columns"]["used"], False)
 
 
-def from_memory(table: Any, metric: str | None) -> Profile:
+def from_memory(table: Any, metric: str | None, budget: Budget) -> Profile:
     """A matrix of ranks by bottlenecks, or a frame in the form of either kind of table."""
     name, ranks, names, roles = "the table", None, None, {}
     if isinstance(table, xr.DataArray) and table.ndim == 2:
@@ -101,7 +109,7 @@ def from_memory(table: Any, metric: str | None) -> Profile:
         roles = _roles(name, list(table), None, metric)
         if "severity" in roles:
             columns = {n: pa.array(table[n].astype("string")) for n in roles.values()}
-            return _long(name, [Batch(columns, len(table), "row {}".format)], roles, [])
+            return _long(name, [Batch(columns, len(table), "row {}".format)], roles, [], budget)
         ranks = np.asarray(table[roles["process"]] if "process" in roles else table.index)
         table = table.drop(columns=[roles[r] for r in ("process", "thread") if r in roles])
         names = list(table)
@@ -114,6 +122,7 @@ def from_memory(table: Any, metric: str | None) -> Profile:
         raise InputError(f"severities must be numbers: {error}") from None
     if values.ndim != 2 or not len(values):
         raise InputError(f"a profile has a row for each rank, but the shape is {values.shape}")
+    check_size(name, values.shape[0], values.shape[1], budget)
     ranks = np.arange(len(values)) if ranks is None else ranks
     names = range(values.shape[1]) if names is None else names
     return _wide(name, values, ranks, names, "thread" in roles)
@@ -139,19 +148,32 @@ def _roles(name: str, names: list[str], rank: str | None, metric: str | None) ->
 
 
 def _batches(
-    sources: list[InputFile], options: ReadOptions, numbers: list[str], text: list[str]
+    sources: list[InputFile],
+    options: ReadOptions,
+    numbers: list[str],
+    text: list[str],
+    notes: list[str],
+    known: list[str] | None = None,
 ) -> Iterator[Batch]:
+    """Adds each file's notes to `notes`. With `known`, any other column is refused."""
     wanted = list(dict.fromkeys(numbers + text))
     for source in sources:
         table = open_table(source, options)
         if absent := sorted(set(wanted).difference(table.names)):
             raise InputError(f"{source.name} lacks the columns {listed(absent)}")
+        if known and (extra := [column for column in table.names if column not in known]):
+            raise InputError(
+                f"{sources[0].name} lacks the columns {listed(extra)} of {source.name}"
+            )
         parsed = (parse() for parse in table.batches(wanted, text, BATCH_DIVISOR))
         yield from (batch for batch in parsed if batch.rows)
+        notes += [note for note in table.notes if note not in notes]
 
 
-def _long(name: str, batches: Iterable[Batch], roles: dict[str, str], notes: list[str]) -> Profile:
-    matrix, rows = MatrixBuilder(name, np.maximum), dict[str, int]()
+def _long(
+    name: str, batches: Iterable[Batch], roles: dict[str, str], notes: list[str], budget: Budget
+) -> Profile:
+    matrix, rows = MatrixBuilder(name, np.maximum, budget), dict[str, int]()
     for batch in batches:
         severity = batch.numbers(roles["severity"])
         if (bad := (severity < 0) | np.isinf(severity)).any():
@@ -195,6 +217,12 @@ def _wide(
         if np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
             raise InputError(f"{name}: {str(names[column])!r} is infinite for rank {ranks[row]}")
+        row, column = np.unravel_index(np.fmin(values, 0).argmin(), values.shape)
+        if values[row, column] < -MAX_NEGATIVE_SHARE * np.fmax(values, 0).max():
+            raise InputError(
+                f"{name}: {str(names[column])!r} is {values[row, column]:g} for rank {ranks[row]}, "
+                "but a severity is 0 or more; if that marks a missing value, pass it as --na"
+            )
         if negative := np.count_nonzero(values < 0):
             warnings.warn(f"{negative:,} negative severities count as no finding", stacklevel=2)
         values = np.fmax(values, 0)

@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import PurePosixPath
+from typing import IO
 
 import numpy as np
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile
+from shoalkit.io.options import MAX_LINE
 from shoalkit.profiles.readers.model import (
     Bottleneck,
     MatrixBuilder,
@@ -20,7 +23,7 @@ from shoalkit.profiles.readers.model import (
 )
 
 FILE = re.compile(r"profile\.(\d{1,9})\.\d+\.\d+(?:\.gz)?")
-HEAD = re.compile(r"(\d+) templated_functions(?:_MULTI_(.+)|\w*)")
+HEAD = re.compile(r"(\d{1,18}) templated_functions(?:_MULTI_(.+)|\w*)")
 NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 ROW = re.compile(rf'"(.*)"\s+({NUMBER})\s+{NUMBER}\s+({NUMBER})\s+{NUMBER}\s+\d+(?:\s+GROUP=.*)?')
 PLACE = re.compile(r"\[\{([^{}]*)\} \{(\d+)[^\[\]]*\]")
@@ -29,7 +32,7 @@ REPEAT = re.compile(r" => |^\[(?:SAMPLE|CONTEXT|SUMMARY|UNWIND|CALLSITE)\]|\[ <[
 CALLS = "calls"
 
 
-def read(name: str, sources: list[InputFile], metric: str | None) -> Profile:
+def read(name: str, sources: list[InputFile], metric: str | None, budget: Budget) -> Profile:
     """`sources` are the files of one folder, or of a MULTI__METRIC folder for each metric."""
     folders: dict[str, list[InputFile]] = {}
     for source in sources:
@@ -42,7 +45,7 @@ def read(name: str, sources: list[InputFile], metric: str | None) -> Profile:
     measured = default if chosen == CALLS else chosen
     timed = bool(re.search("TIME|CLOCK", chosen.upper()))
 
-    matrix, owners = MatrixBuilder(name, np.add), []
+    matrix, owners, sampled = MatrixBuilder(name, np.add, budget), [], False
     for row, source in enumerate(metrics[measured]):
         owners.append(int(PurePosixPath(source.path).name.split(".")[1]))
         rows = _rows(source)
@@ -52,7 +55,11 @@ def read(name: str, sources: list[InputFile], metric: str | None) -> Profile:
             if bottleneck := _bottleneck(timer):
                 value = calls if chosen == CALLS else exclusive / 1e6 if timed else exclusive
                 matrix.add(bottleneck, row, max(value, 0))
-    profile = matrix.shares(np.array(owners), "TAU", chosen, "s" if timed else "")
+            else:
+                sampled |= timer.startswith("[SAMPLE]")
+    profile = matrix.shares(np.array(owners), "TAU", chosen, "s" if timed else "", timed)
+    if sampled:
+        profile.notes.append("samples are left out; their time counts in the timer around them")
     if absent := max(owners) + 1 - len(profile.ranks):
         profile.notes.append(f"{absent:,} of the ranks up to {max(owners)} have no file")
     return profile
@@ -62,7 +69,7 @@ def _rows(source: InputFile) -> Iterator[tuple[str, float, float]]:
     """The metric's name first; then each timer with its calls and its exclusive value."""
     with source.open() as stream:
         text = io.TextIOWrapper(stream, "utf-8-sig", errors="replace")
-        lines = ((n, line.strip()) for n, line in enumerate(text, 1) if not line.isspace())
+        lines = _lines(text, source.name)
         if not (head := HEAD.fullmatch(next(lines, (0, ""))[1])):
             raise InputError(f"{source.name} does not start with TAU's 'N templated_functions'")
         yield head[2] or "TIME", 0, 0
@@ -76,6 +83,14 @@ def _rows(source: InputFile) -> Iterator[tuple[str, float, float]]:
             yield row[1], float(row[2]), float(row[3])
         if (line := next(lines, (0, ""))[1]).startswith('"'):
             raise InputError(f"{source.name} has more than the {head[1]} timers that it announces")
+
+
+def _lines(text: IO[str], name: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+        if len(line) > MAX_LINE:
+            raise InputError(f"{name}, line {number:,} passes the limit of {MAX_LINE:,} bytes")
+        if line := line.strip():
+            yield number, line
 
 
 @lru_cache(2**16)

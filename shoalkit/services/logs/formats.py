@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -23,6 +23,7 @@ STAMP = re.compile(rb'\[(\d\d)/(\w{3})/(\d{4}):(\d\d):\d\d:\d\d ([-+])(\d\d)(\d\
 STAMP_BYTES, MINUTE = 30, 16  # its length, and where its minutes stand
 EPOCH = datetime(1970, 1, 1)
 MAX_SECONDS = 1e11  # seconds since 1970; larger numbers are in milli-, micro- or nanoseconds
+MAX_KEY_DEPTH, MAX_KEY_LENGTH = 8, 100  # JSON objects past either are not looked into
 # For numeric times: the value at 1970-01-01, and the seconds in one unit.
 UNITS = {"seconds": (0, 1), "spreadsheet": (25569, 86400)}
 
@@ -35,6 +36,7 @@ class Parsed:
     codes: np.ndarray  # places in `names`
     names: list[str]
     costs: np.ndarray
+    seen: dict[str, list[str]] = field(default_factory=dict)  # up to two values of each watched key
 
 
 def parse_common(block: bytes, depth: int) -> Parsed:
@@ -52,7 +54,7 @@ def parse_common(block: bytes, depth: int) -> Parsed:
     windows = np.ndarray(len(block) + 1, "V32", data, strides=(1,))
     stamps = windows[opens].view(np.uint8).reshape(-1, 32)
     digits = [stamps[:, MINUTE + at] - np.uint8(ord("0")) for at in (0, 1, 3, 4)]
-    seconds = (digits[0] * np.uint8(10) + digits[1]) * 60.0 + (digits[2] * np.uint8(10) + digits[3])
+    in_hour = (digits[0] * np.uint8(10) + digits[1]) * 60.0 + (digits[2] * np.uint8(10) + digits[3])
     wrong = (digits[0] > 5) | (digits[1] > 9) | (digits[2] > 6) | (digits[3] > 9)
     # Without minutes and seconds, stamps repeat for an hour, so each distinct one is parsed once.
     for at in (MINUTE, MINUTE + 1, MINUTE + 3, MINUTE + 4, 30, 31):
@@ -60,7 +62,7 @@ def parse_common(block: bytes, depth: int) -> Parsed:
     buffers = [None, pa.py_buffer(stamps)]
     hours = pa.Array.from_buffers(pa.binary(32), len(stamps), buffers).dictionary_encode()
     known = np.array([_hour(stamp) for stamp in hours.dictionary.to_pylist()])
-    times = known[hours.indices.to_numpy()] + seconds
+    times = known[hours.indices.to_numpy()] + in_hour
 
     # The request runs to its query or its closing quote.
     stops = np.append(np.flatnonzero((data == ord('"')) | (data == ord("?"))), len(data))
@@ -104,34 +106,41 @@ def services(values: pa.Array, depth: int, plain: bool) -> tuple[np.ndarray, lis
     return codes, [name.decode(errors="backslashreplace") for name in named.dictionary.to_pylist()]
 
 
-def parse_columns(columns: Sequence[pa.Array], depth: int, time_format: str | None) -> Parsed:
-    """From the columns of time, service and perhaps cost."""
-    time, service, *cost = columns
-    costs = _numbers(cost[0]) if cost else np.ones(len(time))
+def costs(column: pa.Array, decimal: str | None) -> np.ndarray:
     with np.errstate(over="ignore"):
-        costs = costs.astype(np.float32)
-    costs[~((costs >= 0) & (costs < np.inf))] = np.nan
-    text = pc.utf8_trim_whitespace(service.cast(pa.string()))
-    text = pc.if_else(pc.is_in(text, pa.array(["", "-"])), None, text)
-    return Parsed(_seconds(time, time_format), *services(text, depth, plain=True), costs)
+        values = _numbers(column, decimal).astype(np.float32)
+    return np.where((values >= 0) & (values < np.inf), values, np.nan)
 
 
-def _numbers(column: pa.Array) -> np.ndarray:
+def _numbers(column: pa.Array, decimal: str | None = None) -> np.ndarray:
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        column = pc.utf8_trim_whitespace(column)
+        if decimal == ",":  # a point is then no decimal mark, and must not be read as one
+            column = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
         column = pc.if_else(matches(column, PLAIN_NUMBER), column, None)
+    elif pa.types.is_temporal(column.type) or pa.types.is_nested(column.type):
+        return np.full(len(column), np.nan)
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-def _seconds(column: pa.Array, time_format: str | None) -> np.ndarray:
+def seconds(
+    columns: Sequence[pa.Array], time_format: str | None, decimal: str | None = None
+) -> np.ndarray:
+    """Seconds since 1970, from one column or from a date and a time of day."""
+    column = columns[0]
+    if len(columns) == 2:
+        date, time = (pc.utf8_trim_whitespace(part.cast(pa.string())) for part in columns)
+        date = pc.replace_substring_regex(date, "[ T]00:00.*", "")  # a date stored as a timestamp
+        column = pc.binary_join_element_wise(date, time, " ")
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _numbers(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
     if time_format in UNITS:
         zero, unit = UNITS[time_format]
-        times = ((_numbers(column) - zero) * unit).round(3)
+        times = ((_numbers(column, decimal) - zero) * unit).round(3)
         return np.where(np.abs(times) <= MAX_SECONDS, times, np.nan)
     coded = column.dictionary_encode()
     texts = coded.dictionary
-    times = np.full(len(texts), np.nan) if time_format else _numbers(texts).copy()
+    times = np.full(len(texts), np.nan) if time_format else _numbers(texts, decimal).copy()
     for _ in range(3):
         times[times > MAX_SECONDS] /= 1000
     times[np.abs(times) > MAX_SECONDS] = np.nan
@@ -149,39 +158,58 @@ def _seconds(column: pa.Array, time_format: str | None) -> np.ndarray:
 def record(line: bytes) -> dict[str, Any]:
     """A JSON line's values, nested ones under dotted names. Empty if it is no JSON object."""
 
-    def flat(value: Any, name: str) -> dict[str, Any]:
-        if not isinstance(value, dict):
-            return {name[1:]: value} if name else {}
-        return {k: v for key in value for k, v in flat(value[key], f"{name}.{key}").items()}
+    def flat(value: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+        for key, inner in value.items():
+            if isinstance(inner, dict) and depth < MAX_KEY_DEPTH and len(key) <= MAX_KEY_LENGTH:
+                yield from flat(inner, f"{prefix}{key}.", depth + 1)
+            elif not isinstance(inner, dict | list):
+                yield prefix + key, inner
 
-    try:
-        return flat(json.loads(line.decode(errors="replace")), "")
-    except (ValueError, RecursionError):
-        return {}
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(line.decode(errors="replace").lstrip("\ufeff")), dict):
+            return dict(flat(found, "", 1))
+    return {}
 
 
-def json_columns(block: bytes, example: dict[str, Any]) -> list[pa.Array]:
+def as_columns(records: Iterable[dict[str, Any]], keys: Collection[str]) -> dict[str, pa.Array]:
+    """The records' values under these keys, as text."""
+    cells: dict[str, list[bytes | None]] = {key: [] for key in keys}
+    for found in records:
+        for key, column in cells.items():
+            value = found.get(key)
+            column.append(None if value is None else str(value).encode(errors="replace"))
+    return {key: pa.array(column, pa.string()) for key, column in cells.items()}
+
+
+def json_columns(block: bytes, example: dict[str, Any]) -> dict[str, pa.Array]:
     """Each line's values under the keys of `example`: by Arrow if all lines are like it."""
-    fields = []
-    for key, value in example.items():
-        kind = pa.string() if isinstance(value, str) else pa.float64()
-        outer, *inner = key.split(".")
-        for name in reversed(inner):
-            kind = pa.struct({name: kind})
-        fields.append((outer, kind))
     with suppress(pa.ArrowInvalid, KeyError):
         table = pyarrow.json.read_json(
             pa.py_buffer(block),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-            pyarrow.json.ParseOptions(pa.schema(fields), unexpected_field_behavior="ignore"),
+            pyarrow.json.ParseOptions(
+                pa.schema(_fields(example)), unexpected_field_behavior="ignore"
+            ),
         )
         table.validate(full=True)
         for _ in range(max(key.count(".") for key in example)):
             table = table.flatten()
-        columns = [table[key].combine_chunks() for key in example]
-        if len(table) == block.count(b"\n") and all(c.null_count < len(c) for c in columns):
+        columns = {key: table[key].combine_chunks() for key in example}
+        filled = all(column.null_count < len(column) for column in columns.values())
+        if filled and len(table) == block.count(b"\n"):
             return columns
-    records = [record(line) for line in block.split(b"\n")[:-1]]
-    cells = [[found.get(key) for found in records] for key in example]
-    texts = ([v if v is None else str(v).encode(errors="replace") for v in row] for row in cells)
-    return [pa.array(row, pa.string()) for row in texts]
+    return as_columns(map(record, block.split(b"\n")[:-1]), example)
+
+
+def _fields(example: dict[str, Any]) -> dict[str, pa.DataType]:
+    """Arrow's types for these values, with dotted names as structs."""
+    nested: dict[str, dict[str, Any]] = {}
+    for key, value in example.items():
+        outer, _, inner = key.partition(".")
+        nested.setdefault(outer, {})[inner] = value
+    return {
+        name: (pa.string() if isinstance(parts[""], str) else pa.float64())
+        if "" in parts
+        else pa.struct(_fields(parts))
+        for name, parts in nested.items()
+    }

@@ -1,157 +1,206 @@
 """Web logs as requests: Common and Combined Log Format, JSON lines, or tables."""
 
 import codecs
+import io
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
-from shoalkit.io.files import InputFile, Paths, Scratch, as_names, find_sources, listed
+from shoalkit.io.files import InputFile, Paths, Scratch, as_names, expand
 from shoalkit.io.options import MAX_LINE, ReadOptions
-from shoalkit.io.tables.cells import Batch
-from shoalkit.io.tables.columns import Finder
+from shoalkit.io.tables.cells import Batch, Table
 from shoalkit.io.tables.reader import MAX_THREADS, ahead, open_table
 from shoalkit.progress import stage
 from shoalkit.resources import thread_count
 from shoalkit.services.logs import formats
+from shoalkit.services.logs.columns import Columns, choose, without_addresses
 from shoalkit.services.logs.formats import Parsed
 from shoalkit.services.logs.requests import Requests
 from shoalkit.services.options import LogOptions
 
 BLOCK_BYTES = 2**22
-HEAD_LINES = 100  # a file's format is decided from this many lines
-
-# Names that are taken without being asked for, best first. None of them names a client.
-KEYS = {
-    "time": "time timestamp @timestamp ts time_iso8601 time_local datetime date_time StartUTC date",
-    "service": "service path url.path uri request.uri request_uri RequestPath url url.original "
-    "httpRequest.requestUrl endpoint request",
-    "cost": "cost",
-}
-
-# A log line's first field, IPv4, and IPv6 (which a time of day must not pass for).
-ADDRESS = re.compile(
-    r"^\S+(?= \S+ \S+ \[| - )|\b\d{1,3}(\.\d{1,3}){3}\b"
-    r"|(?i:[\da-f:]*::[\da-f:]+|([\da-f]{1,4}:){7}[\da-f]+)"
-)
+THREAD_BYTES = 32 * BLOCK_BYTES  # an allowance for one thread's blocks and temporary arrays
+HEAD_LINES = 100  # JSON keys are chosen from this many lines
+MAX_FRAGMENT_LINES = 3  # rotation can leave a file with just a notice or part of a line
+W3C_FIELDS = re.compile(rb"^#Fields: *(.*)", re.MULTILINE)  # the header of IIS and CloudFront
 
 # A parsed block, a function from a row to its place and text, and one that marks blank lines.
 Part = tuple[Parsed, Callable[[int], tuple[str, str]], Callable[[], np.ndarray | bool]]
 
 
-def read_logs(
-    paths: Paths, options: LogOptions, scratch: Scratch, threads: int | None = None
-) -> Requests:
-    requests, threads = Requests(scratch), min(thread_count(threads), MAX_THREADS)
-    sources = [source for name in as_names(paths) for source in find_sources(name, scratch)]
-    with stage("Reading") as report, ThreadPoolExecutor(threads) as pool:
+class LogReader:
+    """Reads several files as one log, and any later log with the same choice of columns."""
+
+    def __init__(
+        self,
+        options: LogOptions,
+        scratch: Scratch,
+        threads: int | None = None,
+        budget: Budget | None = None,
+    ) -> None:
+        self.options, self.scratch, self.budget = options, scratch, budget or Budget()
+        affordable = max(self.budget.spare // THREAD_BYTES, 1)
+        self.threads = min(thread_count(threads), MAX_THREADS, affordable)
+        self._varied: set[str] = set()  # service keys that have shown several values
+        self._values: dict[str, set[str]] = defaultdict(set)
+        self._settled = False
+        self._header: list[str] = []  # the latest table's, for parts that were split off it
+        self._errors: list[InputError] = []  # of files that were taken for fragments
+
+    def read(self, paths: Paths) -> Requests:
+        sources = [source for name in as_names(paths) for source in expand(name, self.scratch)]
+        with stage("Reading") as report, ThreadPoolExecutor(self.threads) as pool:
+            while (requests := self._attempt(sources, pool, report)) is None:
+                pass
+        requests.close()
+        self._settled = True
+        self._check(requests, paths)
+        return requests
+
+    def _attempt(
+        self, sources: list[InputFile], pool: ThreadPoolExecutor, report: Callable[..., Any]
+    ) -> Requests | None:
+        """None if another key has turned out to name the service, so that reading starts again."""
+        requests, self._header, self._errors = Requests(self.scratch, self.budget), [], []
         for source in sources:
-            with closing(_parts(source, options)) as parts:
+            with closing(self._parts(source, requests.notes)) as parts:
                 line = 1
-                for parsed, show, blank in ahead(map(pool.submit, parts), threads + 1):
-                    bad = np.isnan(parsed.times + parsed.costs) | (parsed.codes < 0)
-                    good = ~bad if bad.any() else slice(None)
-                    if bad.any() and (bad := bad & np.logical_not(blank())).any():
-                        requests.unreadable += int(bad.sum())
-                        if not requests.first_unreadable:
-                            place, text = show(row := int(bad.argmax()))
-                            place = place or f"{source.name}, line {line + row:,}"
-                            requests.first_unreadable = place, _without_addresses(text)
-                    line += len(bad)
-                    requests.add(
-                        parsed.times[good], parsed.codes[good], parsed.names, parsed.costs[good]
-                    )
+                for part in ahead(map(pool.submit, parts), self.threads + 1):
+                    if self._newly_varied(part[0].seen):
+                        return None
+                    line += _add(requests, part, source.name, line)
                     report(requests.count, f"{requests.count:,} requests")
-    requests.close()
-    if requests.count < max(requests.unreadable, 1):
-        if not requests.first_unreadable:
-            raise InputError(f"there are no requests in {', '.join(as_names(paths)[:8])}")
-        place, text = requests.first_unreadable
-        raise InputError(
-            f"{requests.unreadable:,} of {requests.unreadable + requests.count:,} lines have no "
-            f"readable time, service or cost; the first is {place}: {text!r}. --time-column, "
-            "--service-column and --time-format say how to read JSON and tables"
-        )
-    low, high = np.quantile(requests.sample(), [0, 1])
-    if not options.time_format and 30_000 < low <= high < min(low + 4000, 60_000):
-        raise InputError(
-            f"times such as {low:g} could be seconds or a spreadsheet's days; "
-            "pass --time-format seconds or --time-format spreadsheet"
-        )
-    return requests
+        return requests
 
+    def _newly_varied(self, seen: Mapping[str, list[str]]) -> bool:
+        for key, values in seen.items():
+            self._values[key].update(values)
+        varied = set() if self._settled else {key for key in seen if len(self._values[key]) > 1}
+        self._varied |= varied
+        return bool(varied)
 
-def _without_addresses(line: str) -> str:
-    """Messages end up in the logs of batch jobs."""
-    return ADDRESS.sub("<address>", line[:300].strip())[:200]
-
-
-def _parts(source: InputFile, options: LogOptions) -> Generator[Callable[[], Part], None, None]:
-    """Work that parses the file, a block at a time."""
-    if source.format not in ("text", "parquet"):
-        raise InputError(f"{source.name} is an array, not a log or a table")
-    if source.format == "text":
-        with closing(_blocks(source)) as blocks:
-            head = next(blocks, b"")
-            if not head.strip():
-                return
-            if parse := _line_parser(head.split(b"\n", HEAD_LINES)[:-1], source.name, options):
-                yield from (partial(_lines, parse, block) for block in chain([head], blocks))
-                return
-    table = open_table(source, ReadOptions(text_encoding=options.text_encoding))
-    names = _choose(table.names, table.named, source.name, options)
-    with closing(table.batches(names, names[:2], 1)) as batches:
-        yield from (partial(_rows, batch, names, options) for batch in batches)
-
-
-def _blocks(source: InputFile) -> Generator[bytes, None, None]:
-    with source.open() as stream:
-        block = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
-        while block:
-            if len(rest := stream.readline(MAX_LINE + 1)) > MAX_LINE:
-                raise InputError(f"{source.name} has a line of more than {MAX_LINE:,} bytes")
-            block = block if b"\n" in block else block.replace(b"\r", b"\n")
-            yield b"".join([block, rest, b"" if (rest or block).endswith(b"\n") else b"\n"])
-            block = stream.read(BLOCK_BYTES)
-
-
-def _line_parser(
-    head: list[bytes], name: str, options: LogOptions
-) -> Callable[[bytes], Parsed] | None:
-    """How to parse a file that starts with these lines; None for a table."""
-    if example := {k: v for line in head for k, v in formats.record(line).items() if v != None}:  # noqa: E711
-        example = {key: example[key] for key in _choose(list(example), True, name, options)}
-        return lambda block: formats.parse_columns(
-            formats.json_columns(block, example), options.depth, options.time_format
-        )
-    if any(map(formats.STAMP.search, head)):
-        if options.time_column or options.service_column or options.cost_column:
-            raise InputError(f"{name} is in Common Log Format, which has no columns to choose")
-        return partial(formats.parse_common, depth=options.depth)
-    return None
-
-
-def _choose(names: Sequence[str], named: bool, file: str, options: LogOptions) -> list[str]:
-    """The columns of time, service and, if there is one, cost."""
-    finder, chosen = Finder(names), []
-    for place, (role, keys) in enumerate(KEYS.items()):
-        usual = map(finder.named, keys.split()) if named else names[place : place + 1]
-        if given := getattr(options, f"{role}_column"):
-            chosen.append(finder.one(given, f"{role}-column"))
-        elif found := next(filter(None, usual), None):
-            chosen += [found] if named or (len(names) <= 3 and found not in chosen) else []
-        if len(chosen) <= place < 2:
+    def _check(self, requests: Requests, paths: Paths) -> None:
+        if requests.count < max(requests.unreadable, 1):
+            if self._errors:
+                raise self._errors[0]
+            if not requests.first_unreadable:
+                raise InputError(f"there are no requests in {', '.join(as_names(paths)[:8])}")
+            place, text = requests.first_unreadable
             raise InputError(
-                f"{file} is not in Common Log Format and has no column that is known to hold the "
-                f"{role}; pick one of its {len(names)} with --{role}-column"
-                + (f": {listed([_without_addresses(n) for n in names], 20)}" if named else "")
+                f"{requests.unreadable:,} of {requests.unreadable + requests.count:,} lines have "
+                f"no readable time, service or cost; the first is {place}: {text!r}. "
+                "--time-column, --service-column and --time-format say how to read JSON and tables"
             )
-    return chosen
+        low, high = np.quantile(requests.sample(), [0, 1])
+        if not self.options.time_format and 30_000 < low <= high < min(low + 4000, 60_000):
+            raise InputError(
+                f"times such as {low:g} could be seconds or a spreadsheet's days; "
+                "pass --time-format seconds or --time-format spreadsheet"
+            )
+
+    def _parts(
+        self, source: InputFile, notes: list[str]
+    ) -> Generator[Callable[[], Part], None, None]:
+        """Work that parses the file, a block at a time."""
+        if not source.is_table:
+            raise InputError(f"{source.name} is an array, not a log or a table")
+        head = b""
+        if source.format == "text":
+            with closing(_blocks(source, self.options.text_encoding)) as blocks:
+                if not (head := next((block for block in blocks if block.strip()), b"")):
+                    return
+                if parse := self._line_parser(head, source.name):
+                    yield from (partial(_lines, parse, block) for block in chain([head], blocks))
+                    return
+        try:
+            table, columns = self._table(source, head)
+        except InputError as error:
+            if not 0 < head.count(b"\n") <= MAX_FRAGMENT_LINES:
+                raise
+            self._errors.append(error)
+            yield partial(_lines, partial(formats.parse_common, depth=0), head)
+            return
+        with closing(table.batches(columns.names, columns.text, 1)) as batches:
+            yield from (partial(_rows, batch, columns, self.options) for batch in batches)
+        notes += [note for note in map(without_addresses, table.notes) if note not in notes]
+
+    def _line_parser(self, head: bytes, name: str) -> Callable[[bytes], Parsed] | None:
+        """How to parse a file that starts with this block; None for a table."""
+        options, lines = self.options, head.split(b"\n", HEAD_LINES)[:-1]
+        records = [found for found in map(formats.record, lines) if found]
+        if example := {k: v for found in records for k, v in found.items() if v is not None}:
+            first = partial(formats.as_columns, records)
+            columns = choose(list(example), True, first, name, options, self._varied)
+            example = {key: example[key] for key in columns.names}
+            return lambda block: columns.parse(formats.json_columns(block, example), options)
+        if re.search(formats.STAMP.pattern + b'[^"]', head):  # in a CSV cell, quotes are doubled
+            if options.time_column or options.service_column or options.cost_column:
+                raise InputError(f"{name} is in Common Log Format, which has no columns to choose")
+            return partial(formats.parse_common, depth=options.depth)
+        return None
+
+    def _table(self, source: InputFile, head: bytes) -> tuple[Table, Columns]:
+        reading = ReadOptions(text_encoding=self.options.text_encoding)
+        if fields := W3C_FIELDS.search(head):
+            self._header = fields[1].decode(errors="replace").split()
+            delimiter = "\t" if b"\t" in head else " "
+            reading = reading.but({"header": False, "delimiter": delimiter})
+        table = open_table(source, reading)
+        if not table.named and len(table.names) == len(self._header):
+            table.names, table.named = self._header, True
+        self._header = table.names if table.named else self._header
+
+        def first(names: list[str]) -> Mapping[str, pa.Array]:
+            with closing(table.batches(names, names, 64)) as batches:
+                empty = dict.fromkeys(names, pa.nulls(0, pa.string()))
+                return next((read().columns for read in batches), empty)
+
+        named = table.named
+        return table, choose(table.names, named, first, source.name, self.options, self._varied)
+
+
+def _add(requests: Requests, part: Part, file: str, line: int) -> int:
+    """Add the requests of a block that starts at `line`, and give its number of lines."""
+    parsed, show, blank = part
+    bad = np.isnan(parsed.times + parsed.costs) | (parsed.codes < 0)
+    good = ~bad if bad.any() else slice(None)
+    if bad.any() and (bad := bad & np.logical_not(blank())).any():
+        requests.unreadable += int(bad.sum())
+        if not requests.first_unreadable:
+            place, text = show(row := int(bad.argmax()))
+            place = place or f"{file}, line {line + row:,}"
+            requests.first_unreadable = place, without_addresses(text)
+    requests.add(parsed.times[good], parsed.codes[good], parsed.names, parsed.costs[good])
+    return len(bad)
+
+
+def _blocks(source: InputFile, encoding: str) -> Generator[bytes, None, None]:
+    """Whole lines in UTF-8. Logs hold whatever bytes clients sent, so none is an error."""
+    with source.open() as stream:
+        try:
+            plain = codecs.lookup(encoding).name == "utf-8"
+        except LookupError as error:
+            raise InputError(f"--text-encoding: {error}") from None
+        file: Any = stream if plain else io.TextIOWrapper(stream, encoding, "replace")
+        as_bytes: Any = bytes if plain else str.encode
+        block = as_bytes(file.read(BLOCK_BYTES)).removeprefix(codecs.BOM_UTF8)
+        while block:
+            if len(rest := as_bytes(file.readline(MAX_LINE + 1))) > MAX_LINE:
+                raise InputError(f"{source.name} has a line of more than {MAX_LINE:,} bytes")
+            if b"\n" not in block:
+                block, rest = block.replace(b"\r", b"\n"), rest.replace(b"\r", b"\n")
+            yield b"".join([block, rest, b"" if (rest or block).endswith(b"\n") else b"\n"])
+            block = as_bytes(file.read(BLOCK_BYTES))
 
 
 def _lines(parse: Callable[[bytes], Parsed], block: bytes) -> Part:
@@ -165,11 +214,15 @@ def _lines(parse: Callable[[bytes], Parsed], block: bytes) -> Part:
     return parse(block), show, blank
 
 
-def _rows(read: Callable[[], Batch], names: list[str], options: LogOptions) -> Part:
+def _rows(read: Callable[[], Batch], columns: Columns, options: LogOptions) -> Part:
     batch = read()
-    columns = [batch.columns[name] for name in names]
 
     def show(row: int) -> tuple[str, str]:
-        return batch.locate(row), ", ".join(str(column[row]) for column in columns)
+        shown = [*columns.time, columns.service, *columns.cost]
+        return batch.locate(row), ", ".join(str(batch.columns[name][row]) for name in shown)
 
-    return formats.parse_columns(columns, options.depth, options.time_format), show, bool
+    def blank() -> np.ndarray:
+        cells = (batch.text(name).fill_null("").to_numpy(False) for name in columns.text)
+        return np.all([column == "" for column in cells], axis=0)
+
+    return columns.parse(batch.columns, options, batch.decimal), show, blank

@@ -6,11 +6,17 @@ from itertools import pairwise
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 
+from shoalkit.budget import Budget
+from shoalkit.errors import InputError
 from shoalkit.io.files import Scratch
 
 RUN_REQUESTS = 2**21  # in one sorted run of the external sort: 32 MB
 SAMPLE_STEP = 64  # of a log with several runs, every 64th time stays in memory as an index
+MAX_SERVICES = 2**22
+# Allowances of memory, for a request while its run is sorted or replayed, and for a service.
+REQUEST_BYTES, SERVICE_BYTES = 400, 500
 
 # Seconds since 1970, the service's number, and the cost.
 Columns = tuple[np.ndarray, ...]
@@ -26,11 +32,14 @@ class _Run:
 class Requests:
     """An external sort: all runs but the last are on disk. Call `close` after the last `add`."""
 
-    def __init__(self, scratch: Scratch) -> None:
+    def __init__(self, scratch: Scratch, budget: Budget | None = None) -> None:
         self.services: dict[str, int] = {}
         self.count = self.unreadable = 0
         self.first_unreadable: tuple[str, str] | None = None  # where it is, and its text
-        self._scratch = scratch
+        self.notes: list[str] = []
+        self.budget = budget or Budget()
+        self._scratch, self._name_bytes = scratch, 0
+        self._run_size = min(RUN_REQUESTS, self.budget.spare // REQUEST_BYTES)
         self._runs: list[_Run] = []
         self._waiting: list[Columns] = []
 
@@ -38,11 +47,20 @@ class Requests:
         self, times: np.ndarray, codes: np.ndarray, names: list[str], costs: np.ndarray
     ) -> None:
         """`codes` are places in `names`."""
-        known = self.services
-        numbers = np.array([known.setdefault(name, len(known)) for name in names], np.int32)
+        known, numbers = self.services, np.zeros(len(names), np.int32)
+        for code in pd.unique(codes).tolist():  # not the names on unreadable lines
+            if (name := names[code]) not in known:
+                self._name_bytes += SERVICE_BYTES + 4 * len(name)
+            numbers[code] = known.setdefault(name, len(known))
+        if len(known) > MAX_SERVICES:
+            raise InputError(
+                f"the log passes the limit of {MAX_SERVICES:,} services; lower --depth"
+            )
+        advice = "lower --depth or raise --memory"
+        self.budget.check(self._name_bytes, f"the log names over {len(known):,} services", advice)
         self._waiting.append((times, numbers[codes], costs))
         self.count += len(times)
-        if sum(len(part[0]) for part in self._waiting) >= RUN_REQUESTS:
+        if sum(len(part[0]) for part in self._waiting) >= self._run_size:
             run, self._waiting = _in_order(self._waiting), []
             paths = [self._scratch() / f"{uuid4().hex}.npy" for _ in run]
             for path, column in zip(paths, run, strict=True):
@@ -55,7 +73,7 @@ class Requests:
             self._keep(run, lambda: run)
 
     def _keep(self, run: Columns, open: Callable[[], Columns]) -> None:
-        step = SAMPLE_STEP if self.count >= RUN_REQUESTS else 1
+        step = SAMPLE_STEP if self.count >= self._run_size else 1
         self._runs.append(_Run(run[0][::step].copy(), run[0][-1], open))
 
     def sample(self) -> np.ndarray:
