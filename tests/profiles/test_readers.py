@@ -209,6 +209,7 @@ def test_caliper_sample(shared_data, metric):
         "4,wait,f,1.5\n2,wait,f,3\n2,io,g,7\n",
         "Severity;Rank;Region;Property\r\n1,5;4;f;wait\r\n3,0;2;f;wait\r\n7,0;2;g;io\r\n",
         "rank,wait in f,io in g\n2,3,7\n4,1.5,\n",
+        "Rank,wait in f,io in g,\n2,3,7,\n4,1.5,,\n",
         "rank,thread,wait in f,io in g\n4,0,1.5,0\n2,0,3,1\n2,1,2,7\n",
     ],
 )

@@ -102,8 +102,13 @@ def test_tables_with_names_and_costs(read, tmp_path):
     table = "when,what\n14/11/2023 22:13,db\n15/11/2023 01:00,db\n"
     options = {"time_column": "when", "service_column": "what"}
     assert listing(read(table, **options, time_format="%d/%m/%Y %H:%M"))[0] == (START - 20, "db")
+    assert listing(read(table, **options))[0] == (START - 20, "db")
+    with pytest.raises(InputError, match="month first; pass --time-format '%d/%m/%Y %H:%M' or"):
+        read(table.replace("14/", "04/").replace("15/", "05/"), **options)
     with pytest.raises(InputError, match=r"line 2.*--time-format"):
-        read(table, **options)
+        read(table.replace("/2023", ""), **options)
+    grouped = f'time,service,cost\n{START},a,"1,200.5"\n{START},a,3.5\n'
+    assert next(read(grouped).between())[2].tolist() == [1200.5, 3.5]
     with pytest.raises(InputError, match="--time-format: "):
         read(table, **options, time_format="%Q")
     with pytest.raises(InputError, match="--time-column"):
@@ -141,7 +146,7 @@ def test_depth(read, depth, name):
     ],
 )
 def test_unreadable_lines_are_counted_and_shown_without_the_client(read, bad):
-    found = read(GOOD + "\n" + bad.strip("\n") + "\n" + GOOD + bad.strip("\n"))
+    found = read(GOOD + "   \n" + bad.strip("\n") + "\n" + GOOD + bad.strip("\n"))
     assert (found.count, found.unreadable) == (2, 2)
     place, text = found.first_unreadable
     assert place.endswith("line 3") and "10.9.8.7" not in text
@@ -244,6 +249,7 @@ DAY_FIRST = {"time_format": "%d.%m.%Y %H:%M:%S"}
         (ROWS, {"time_column": "0,1", "service_column": "2"}),
         ("date,time,path\n20231114,221320,/a\n20231115,090000,/b\n", {}),
         ("path;time;date\n/a;22:13:20;14.11.2023\n/b;09:00:00;15.11.2023\n", DAY_FIRST),
+        ("date,time,path\n14 Nov 2023,10:13:20 PM,/a\n15 Nov 2023,9:00:00 AM,/b\n", {}),
         ("#Version: 1.0\n#Fields: date time cs-uri-stem\n" + ROWS.replace(",", " "), {}),
         ("#Version: 1.0\n#Fields: date time cs-uri-stem\n" + ROWS.replace(",", "\t"), {}),
     ],

@@ -104,7 +104,7 @@ def _profile(name: str, document: Any, metric: str | None, budget: Budget) -> Pr
             raise ValueError(f"a row points to node {at}, but there are {len(nodes)} nodes")
         matrix.add(paths[at] if at >= 0 else OUTSIDE, thread[part], values[part])
         if _inclusive(chosen) and at >= 0 and (parent := nodes[at].get("parent")) is not None:
-            matrix.add(paths[parent], thread[part], -values[part])
+            matrix.add(paths[int(parent)], thread[part], -values[part])
     for column in matrix.columns.values():
         column.clip(0, out=column)
     unit = "s" if about[chosen].get("attribute.unit") == "sec" else ""
@@ -130,7 +130,7 @@ def _total_times(metrics: list[str]) -> list[str]:
 
 def _paths(nodes: list[dict[str, Any]], tree: CallTree) -> list[Bottleneck]:
     for i, node in enumerate(nodes):
-        parent = node.get("parent")
+        parent = None if node.get("parent") is None else int(node["parent"])
         if parent is not None and not 0 <= parent < i:
             raise ValueError(f"the parent of node {i} is not an earlier node")
         tree.add(str(node["label"]), parent)

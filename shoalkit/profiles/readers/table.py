@@ -77,6 +77,8 @@ def read(
         block = np.stack([batch.numbers(column) for column in used], axis=1)
         values[-batch.rows :] = np.where(np.isnan(block), 0, block)
         ranks += batch.words(ids[0]).to_pylist() if ids else range(rows - batch.rows, rows)
+    if first.named and used[-1].isdigit() and len(used) > 1 and not values[:, -1].any():
+        values, used = values[:, :-1], used[:-1]  # rows that end in a delimiter
     profile = _wide(name, values, np.array(ranks, object), used, "thread" in roles)
     profile.notes += notes
     if left := [column for column, why in columns["left_out"].items() if why != "not chosen"]:

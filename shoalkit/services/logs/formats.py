@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from shoalkit.errors import InputError
-from shoalkit.io.tables.cells import PLAIN_NUMBER, matches
+from shoalkit.io.tables.cells import PLAIN_NUMBER, BadCell, Batch, matches
 
 MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
 STAMP = re.compile(rb'\[(\d\d)/(\w{3})/(\d{4}):(\d\d):\d\d:\d\d ([-+])(\d\d)(\d\d)\] "')
@@ -106,9 +106,13 @@ def services(values: pa.Array, depth: int, plain: bool) -> tuple[np.ndarray, lis
     return codes, [name.decode(errors="backslashreplace") for name in named.dictionary.to_pylist()]
 
 
-def costs(column: pa.Array, decimal: str | None) -> np.ndarray:
+def costs(batch: Batch, name: str) -> np.ndarray:
+    try:
+        values = batch.numbers(name)
+    except BadCell:  # which spoils only its own line
+        values = _numbers(batch.columns[name], batch.decimal)
     with np.errstate(over="ignore"):
-        values = _numbers(column, decimal).astype(np.float32)
+        values = values.astype(np.float32)
     return np.where((values >= 0) & (values < np.inf), values, np.nan)
 
 
@@ -123,15 +127,8 @@ def _numbers(column: pa.Array, decimal: str | None = None) -> np.ndarray:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-def seconds(
-    columns: Sequence[pa.Array], time_format: str | None, decimal: str | None = None
-) -> np.ndarray:
-    """Seconds since 1970, from one column or from a date and a time of day."""
-    column = columns[0]
-    if len(columns) == 2:
-        date, time = (pc.utf8_trim_whitespace(part.cast(pa.string())) for part in columns)
-        date = pc.replace_substring_regex(date, "[ T]00:00.*", "")  # a date stored as a timestamp
-        column = pc.binary_join_element_wise(date, time, " ")
+def seconds(column: pa.Array, time_format: str | None, decimal: str | None = None) -> np.ndarray:
+    """Seconds since 1970, and NaN for what is no time."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _numbers(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
     if time_format in UNITS:

@@ -34,8 +34,8 @@ HEAD_LINES = 100  # JSON keys are chosen from this many lines
 MAX_FRAGMENT_LINES = 3  # rotation can leave a file with just a notice or part of a line
 W3C_FIELDS = re.compile(rb"^#Fields: *(.*)", re.MULTILINE)  # the header of IIS and CloudFront
 
-# A parsed block, a function from a row to its place and text, and one that marks blank lines.
-Part = tuple[Parsed, Callable[[int], tuple[str, str]], Callable[[], np.ndarray | bool]]
+# A parsed block, a function from a row to its place and text, and one that tells blank rows.
+Part = tuple[Parsed, Callable[[int], tuple[str, str]], Callable[[np.ndarray], np.ndarray]]
 
 
 class LogReader:
@@ -54,6 +54,7 @@ class LogReader:
         self._varied: set[str] = set()  # service keys that have shown several values
         self._values: dict[str, set[str]] = defaultdict(set)
         self._settled = False
+        self._notes: list[str] = []
         self._header: list[str] = []  # the latest table's, for parts that were split off it
         self._errors: list[InputError] = []  # of files that were taken for fragments
 
@@ -63,7 +64,7 @@ class LogReader:
             while (requests := self._attempt(sources, pool, report)) is None:
                 pass
         requests.close()
-        self._settled = True
+        requests.notes, self._settled = list(dict.fromkeys(self._notes)), True
         self._check(requests, paths)
         return requests
 
@@ -71,9 +72,10 @@ class LogReader:
         self, sources: list[InputFile], pool: ThreadPoolExecutor, report: Callable[..., Any]
     ) -> Requests | None:
         """None if another key has turned out to name the service, so that reading starts again."""
-        requests, self._header, self._errors = Requests(self.scratch, self.budget), [], []
+        requests = Requests(self.scratch, self.budget)
+        self._header, self._errors, self._notes = [], [], []
         for source in sources:
-            with closing(self._parts(source, requests.notes)) as parts:
+            with closing(self._parts(source)) as parts:
                 line = 1
                 for part in ahead(map(pool.submit, parts), self.threads + 1):
                     if self._newly_varied(part[0].seen):
@@ -108,9 +110,7 @@ class LogReader:
                 "pass --time-format seconds or --time-format spreadsheet"
             )
 
-    def _parts(
-        self, source: InputFile, notes: list[str]
-    ) -> Generator[Callable[[], Part], None, None]:
+    def _parts(self, source: InputFile) -> Generator[Callable[[], Part], None, None]:
         """Work that parses the file, a block at a time."""
         if not source.is_table:
             raise InputError(f"{source.name} is an array, not a log or a table")
@@ -131,18 +131,22 @@ class LogReader:
             yield partial(_lines, partial(formats.parse_common, depth=0), head)
             return
         with closing(table.batches(columns.names, columns.text, 1)) as batches:
-            yield from (partial(_rows, batch, columns, self.options) for batch in batches)
-        notes += [note for note in map(without_addresses, table.notes) if note not in notes]
+            yield from (partial(_rows, batch, columns, self.options.depth) for batch in batches)
+        self._notes += map(without_addresses, table.notes)
 
     def _line_parser(self, head: bytes, name: str) -> Callable[[bytes], Parsed] | None:
         """How to parse a file that starts with this block; None for a table."""
+        if re.match(rb"\s*\[\s*\{", head):
+            raise InputError(f"{name} is one JSON array; a log must have one object on each line")
         options, lines = self.options, head.split(b"\n", HEAD_LINES)[:-1]
         records = [found for found in map(formats.record, lines) if found]
         if example := {k: v for found in records for k, v in found.items() if v is not None}:
             first = partial(formats.as_columns, records)
-            columns = choose(list(example), True, first, name, options, self._varied)
+            columns = self._choose(list(example), True, first, name)
             example = {key: example[key] for key in columns.names}
-            return lambda block: columns.parse(formats.json_columns(block, example), options)
+            return lambda block: columns.parse(
+                Batch(formats.json_columns(block, example), 0, str), options.depth
+            )
         if re.search(formats.STAMP.pattern + b'[^"]', head):  # in a CSV cell, quotes are doubled
             if options.time_column or options.service_column or options.cost_column:
                 raise InputError(f"{name} is in Common Log Format, which has no columns to choose")
@@ -165,8 +169,12 @@ class LogReader:
                 empty = dict.fromkeys(names, pa.nulls(0, pa.string()))
                 return next((read().columns for read in batches), empty)
 
-        named = table.named
-        return table, choose(table.names, named, first, source.name, self.options, self._varied)
+        return table, self._choose(table.names, table.named, first, source.name)
+
+    def _choose(self, names: list[str], named: bool, first: Any, file: str) -> Columns:
+        columns = choose(names, named, first, file, self.options, self._varied)
+        self._notes += [columns.note] if columns.note else []
+        return columns
 
 
 def _add(requests: Requests, part: Part, file: str, line: int) -> int:
@@ -174,10 +182,10 @@ def _add(requests: Requests, part: Part, file: str, line: int) -> int:
     parsed, show, blank = part
     bad = np.isnan(parsed.times + parsed.costs) | (parsed.codes < 0)
     good = ~bad if bad.any() else slice(None)
-    if bad.any() and (bad := bad & np.logical_not(blank())).any():
-        requests.unreadable += int(bad.sum())
+    if len(rows := np.flatnonzero(bad)) and len(rows := rows[~blank(rows)]):
+        requests.unreadable += len(rows)
         if not requests.first_unreadable:
-            place, text = show(row := int(bad.argmax()))
+            place, text = show(row := int(rows[0]))
             place = place or f"{file}, line {line + row:,}"
             requests.first_unreadable = place, without_addresses(text)
     requests.add(parsed.times[good], parsed.codes[good], parsed.names, parsed.costs[good])
@@ -204,9 +212,9 @@ def _blocks(source: InputFile, encoding: str) -> Generator[bytes, None, None]:
 
 
 def _lines(parse: Callable[[bytes], Parsed], block: bytes) -> Part:
-    def blank() -> np.ndarray:
-        ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
-        return np.diff(ends, prepend=-1) <= 2  # with or without a carriage return
+    def blank(rows: np.ndarray) -> np.ndarray:
+        ends = np.append(0, np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        return np.array([not block[ends[row] : ends[row + 1]].strip() for row in rows])
 
     def show(row: int) -> tuple[str, str]:
         return "", block.split(b"\n", row + 1)[row].decode(errors="replace")
@@ -214,15 +222,15 @@ def _lines(parse: Callable[[bytes], Parsed], block: bytes) -> Part:
     return parse(block), show, blank
 
 
-def _rows(read: Callable[[], Batch], columns: Columns, options: LogOptions) -> Part:
+def _rows(read: Callable[[], Batch], columns: Columns, depth: int) -> Part:
     batch = read()
 
     def show(row: int) -> tuple[str, str]:
         shown = [*columns.time, columns.service, *columns.cost]
         return batch.locate(row), ", ".join(str(batch.columns[name][row]) for name in shown)
 
-    def blank() -> np.ndarray:
-        cells = (batch.text(name).fill_null("").to_numpy(False) for name in columns.text)
+    def blank(rows: np.ndarray) -> np.ndarray:
+        cells = (batch.text(name).take(rows).fill_null("").to_numpy(False) for name in columns.text)
         return np.all([column == "" for column in cells], axis=0)
 
-    return columns.parse(batch.columns, options, batch.decimal), show, blank
+    return columns.parse(batch, depth), show, blank
