@@ -23,6 +23,8 @@ def main() -> None:
     from shoalkit.cli.commands import app
     from shoalkit.results.terminal import complain
 
+    # Under cron the locale may lack the letters of a column's name.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.showwarning = lambda message, *_, **__: complain("warning", message)
     # A batch system ends a job with SIGTERM; exiting normally lets scratch files be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

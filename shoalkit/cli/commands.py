@@ -65,8 +65,11 @@ def command(first: str, name: str | None = None, **panels: str) -> Callable[[Com
     def register(workflow: Callable[..., "Summary"]) -> Command:
         @functools.wraps(workflow)
         def printing(context: typer.Context, json: bool, **values: Any) -> dict[str, Any]:
+            from shoalkit.workflows.steps import limited
+
             values["to"].record = context.obj  # which `run` sets
-            summary = workflow(**values)
+            with limited(values["where"]):
+                summary = workflow(**values)
             show(summary.to_json(), summary.lines(), json)
             return summary.to_json()
 
@@ -188,8 +191,10 @@ def report(
 ) -> dict[str, Any]:
     """Draw a result as one .html page that opens offline."""
     from shoalkit.workflows.report import write_report
+    from shoalkit.workflows.steps import limited
 
-    write_report(result, replace(to, record=context.obj))
+    with limited(ClusterOptions()):
+        write_report(result, replace(to, record=context.obj))
     print(printable(f"Wrote {to.output}"))
     return {"output": to.output}
 

@@ -1,6 +1,8 @@
 """How good a clustering is, at a cost that grows no faster than the data."""
 
 import warnings
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial.distance import cdist
-from scipy.stats import entropy
+from scipy.special import entr
 from sklearn import config_context
 from sklearn.metrics import silhouette_score
 
@@ -17,7 +19,8 @@ from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.errors import InputError
 from shoalkit.runtime.data.blocks import frozen
 
-COUNT_ROWS = 2**20  # labels counted at once
+READ_ROWS = 2**21  # lazy labels computed at once: four chunks of a store, for threads to share
+COUNT_ROWS = 2**19  # labels counted at once, with about 50 MB of temporaries
 
 
 def internal(
@@ -95,35 +98,69 @@ def agreement(labels: Any, truth: Any) -> dict[str, float]:
     0.75
     """
     table = _contingency(labels, truth)
-    counts, clusters, classes, n = table.data, table.sum(axis=1), table.sum(axis=0), table.sum()
-    best_f1 = np.zeros(len(classes))
-    np.maximum.at(best_f1, table.col, 2 * counts / (clusters[table.row] + classes[table.col]))
+    clusters, classes = table.sum(axis=1).astype(float), table.sum(axis=0).astype(float)
+    n, both, joint, best_f1 = clusters.sum(), 0.0, 0.0, np.zeros(len(classes))
+    for size, (columns, counts) in zip(clusters, _lines(table), strict=True):
+        best_f1[columns] = np.maximum(best_f1[columns], 2 * counts / (size + classes[columns]))
+        both, joint = both + _pairs(counts), joint + entr(counts / n).sum()
 
-    both, ours, theirs, pairs = ((c * (c - 1) / 2).sum() for c in (counts, clusters, classes, n))
-    chance = ours * theirs / max(pairs, 1)
+    ours, theirs = _pairs(clusters), _pairs(classes)
+    chance = ours * theirs / max(_pairs(n), 1)
     room = (ours + theirs) / 2 - chance
-    apart = entropy(clusters) + entropy(classes)
+    apart = entr(clusters / n).sum() + entr(classes / n).sum()
     return {
         "accuracy": float(_matched(table) / n),
         "f_measure": float(best_f1 @ classes / n),
         "ari": float((both - chance) / room) if room else 1.0,
-        "nmi": float(max(0, 2 - 2 * entropy(counts) / apart)) if apart else 1.0,
+        "nmi": float(max(0, 2 - 2 * joint / apart)) if apart else 1.0,
     }
 
 
-def _matched(table: sparse.coo_array) -> float:
+def _pairs(counts: Any) -> float:
+    return float(np.sum(counts * (counts - 1.0) / 2))
+
+
+def _lines(table: sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each line's columns and counts. A line at a time, temporaries stay small."""
+    for start, stop in pairwise(table.indptr):
+        yield table.indices[start:stop], table.data[start:stop]
+
+
+def _matched(table: sparse.csr_array) -> float:
     """The most rows that a one-to-one pairing of clusters and classes can get right."""
-    table = table.T if table.shape[0] > table.shape[1] else table
-    # SciPy pairs every line of the table, and takes 0 for no edge. So each line gets a spare
-    # partner that is worth 1, and real pairs are worth their count plus 1.
-    real = sparse.coo_array((table.data + 1, table.coords), table.shape)
-    graph = sparse.hstack([real, sparse.eye_array(table.shape[0])], format="csr")
-    graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
-    return graph[min_weight_full_bipartite_matching(graph, maximize=True)].sum() - table.shape[0]
+    table = table.T.tocsr() if table.shape[0] > table.shape[1] else table
+    (k, width), partners, worth = table.shape, [], []
+    for j, (columns, counts) in enumerate(_lines(table)):
+        # The other lines can take k - 1 partners, so one of a line's k best is always free.
+        best = np.argsort(counts)[-k:]
+        # SciPy pairs every line and takes 0 for no edge, so each gets a spare, and all gain 1.
+        partners.append(np.append(columns[best], width + j).astype(np.int32))
+        worth.append(np.append(counts[best], 0) + 1.0)
+    starts = np.cumsum([0, *map(len, worth)], dtype=np.int32)
+    graph = sparse.csr_array((np.concatenate(worth), np.concatenate(partners), starts))
+    graph.sort_indices()
+    return graph[min_weight_full_bipartite_matching(graph, maximize=True)].sum() - k
 
 
-def _contingency(labels: Any, truth: Any) -> sparse.coo_array:
+def _contingency(labels: Any, truth: Any) -> sparse.csr_array:
     """Rows counted by cluster and class. Only the pairs that occur take room."""
+    table, seen = sparse.csr_array((0, 0), dtype=np.int64), [pd.Index([]), pd.Index([])]
+    for part in _parts(labels, truth):
+        known, codes = (part[0] >= 0) & pd.notna(part[1]), []
+        for axis, values in enumerate(part):
+            local, names = pd.factorize(values[known])
+            seen[axis] = seen[axis].union(names, sort=False)
+            codes.append(seen[axis].get_indexer(names)[local])
+        table.resize(shape := (len(seen[0]), len(seen[1])))
+        counts = pd.Series(codes[0] * shape[1] + codes[1]).value_counts(sort=False)
+        table += sparse.csr_array((counts.to_numpy(), divmod(counts.index, shape[1])), shape)
+    if not table.nnz:
+        raise InputError("no row has both a cluster and a known class")
+    return table
+
+
+def _parts(labels: Any, truth: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Both arrays, flat and in memory, up to COUNT_ROWS rows at a time."""
     import dask
     import dask.array
 
@@ -137,18 +174,9 @@ def _contingency(labels: Any, truth: Any) -> sparse.coo_array:
     labels, truth = flat(labels), flat(truth)
     if len(labels) != len(truth):
         raise InputError(f"there are {len(labels):,} labels but {len(truth):,} known classes")
-    spans = [slice(at, at + COUNT_ROWS) for at in range(0, len(labels), COUNT_ROWS)]
-    lazy = dask.is_dask_collection(labels) or dask.is_dask_collection(truth)
-    count = dask.delayed(_count_pairs) if lazy else _count_pairs
-    counts = pd.concat(dask.compute(*[count(labels[span], truth[span]) for span in spans]))
-    if counts.empty:
-        raise InputError("no row has both a cluster and a known class")
-    places = tuple(pd.factorize(codes)[0] for codes in counts.index.codes)
-    table = sparse.coo_array((counts.to_numpy(np.float64), places))
-    table.sum_duplicates()
-    return table
-
-
-def _count_pairs(labels: np.ndarray, truth: np.ndarray) -> pd.Series:
-    pairs = pd.DataFrame({"cluster": labels, "class": truth})
-    return pairs[labels >= 0].value_counts(sort=False)
+    # A step is at least a chunk long, so that no chunk is computed more than twice.
+    step = max(READ_ROWS, *(getattr(values, "chunksize", [0])[0] for values in (labels, truth)))
+    for start in range(0, len(labels), step):
+        ours, theirs = dask.compute(labels[start : start + step], truth[start : start + step])
+        for at in range(0, len(ours), COUNT_ROWS):
+            yield ours[at : at + COUNT_ROWS], theirs[at : at + COUNT_ROWS]

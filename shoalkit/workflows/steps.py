@@ -11,10 +11,29 @@ import dask.threaded
 import xarray as xr
 
 from shoalkit.errors import StaleCheckpoint
-from shoalkit.resources import memory_bytes, thread_count
+from shoalkit.io.output import store
+from shoalkit.resources import limit_threads, memory_bytes, thread_count
 from shoalkit.words import cause
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.outputs import Outputs
+
+# The most that one of Dask's tasks holds. Writing a 64 MiB shard was measured to take 400 MB.
+TASK_BYTES = 6 * store.SHARD_BYTES
+
+
+@contextmanager
+def limited(where: ClusterOptions) -> Iterator[None]:
+    """Hold every library in this process to --threads, and Dask's tasks to --memory."""
+    # With a cluster these options describe its jobs, which may be larger than this machine's share.
+    threads, memory = thread_count(where.threads), where.memory
+    if where.cluster:
+        threads, memory = min(threads, thread_count()), None
+    with limit_threads(threads), dask.config.set(num_workers=_tasks(threads, memory)):
+        yield
+
+
+def _tasks(threads: int | None, memory: str | None) -> int:
+    return min(thread_count(threads), max(memory_bytes(memory) // TASK_BYTES, 1))
 
 
 @contextmanager
@@ -24,12 +43,10 @@ def computing(where: ClusterOptions) -> Iterator[dict[str, Any]]:
         if client is not None:
             yield {}
             return
-        if where.memory is not None:
-            memory_bytes(where.memory)  # a bad size is refused now
         # Leaving a pool of our own waits for its writers, so none outlives a failed run.
         # Given its scheduler, Dask need not load dask.distributed to look for a client.
         with (
-            ThreadPoolExecutor(thread_count(where.threads)) as pool,
+            ThreadPoolExecutor(_tasks(where.threads, where.memory)) as pool,
             dask.config.set(pool=pool, scheduler=dask.threaded.get),
         ):
             yield {"n_jobs": where.threads, "memory_limit": where.memory}

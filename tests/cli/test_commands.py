@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from shoalkit import InputError
 from shoalkit.options import FitOptions
 from shoalkit.workflows.demo import mixture
 
-TABLE = "\x1b[31mx,[bold]y\n" + "".join(f"{i % 2 * 9}.{i},{i % 7}.5\n" for i in range(60))
+TABLE = "\x1b[31mx,[bold]y°\n" + "".join(f"{i % 2 * 9}.{i},{i % 7}.5\n" for i in range(60))
 
 
 @pytest.fixture
@@ -35,8 +36,9 @@ def test_help_loads_no_heavy_library():
 
 
 def test_standard_input_to_a_result_to_a_table(run, tmp_path):
-    done = run("kmeans", "-", "-k", "2", "-o", "out.zarr", input=TABLE)
-    assert done.returncode == 0, done.stderr
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = run("kmeans", "-", "-k", "2", "-o", "out.zarr", input=TABLE, env=ascii_only)
+    assert done.returncode == 0 and r"y\xb0" in done.stdout, done.stderr
     assert "60 rows x 2 features in 2 clusters" in done.stdout
     assert r"\x1b[31mx, [bold]y" in done.stdout and "\x1b" not in done.stdout
     done = run("predict", "out.zarr", "-", "-o", "labels.csv", "--json", input=TABLE)

@@ -1,16 +1,22 @@
-"""How options are parsed and listed, and which stages get a line."""
+"""How options are parsed, listed and obeyed, and which stages get a line."""
 
 import io
 import re
 import time
 
+import dask
+import pyarrow
 import pytest
 import typer
+from threadpoolctl import threadpool_info
 from typer.testing import CliRunner
 
 from shoalkit import InputError, progress
 from shoalkit.cli.commands import app
+from shoalkit.clustering import scores
+from shoalkit.io.output import export
 from shoalkit.options import FitOptions
+from shoalkit.workflows import fit, outputs
 
 COMMANDS = typer.main.get_command(app).commands
 COMMANDS = COMMANDS | COMMANDS["cluster"].commands
@@ -60,3 +66,27 @@ def test_only_a_stage_that_took_time_leaves_a_line(monkeypatch, terminal):
             time.sleep(0.02)
         after_the_last_erasure = screen.getvalue().rpartition("\x1b[2K")[2]
         assert ("Reading" in after_the_last_erasure) == stays
+
+
+@pytest.mark.parametrize("limit", ["--threads=1", "--memory=500MB"])
+def test_limits_hold_from_reading_to_the_report(example_folder, monkeypatch, limit):
+    monkeypatch.chdir(example_folder)
+    seen = []
+
+    def spy(owner, name):
+        real = getattr(owner, name)
+
+        def call(*args, **options):
+            blas = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+            libraries = [pyarrow.cpu_count(), *blas] if "threads" in limit else []
+            seen.append(max([dask.config.get("num_workers"), *libraries]))
+            return real(*args, **options)
+
+        monkeypatch.setattr(owner, name, call)
+
+    for step in [(fit, "read"), (outputs, "write"), (scores, "agreement"), (export, "export")]:
+        spy(*step)
+    spy(outputs, "draw")
+    line = "kmeans events.csv --label kind --init random -o r.zarr --export r.csv --report r.html"
+    app([*line.split(), limit], standalone_mode=False)
+    assert seen == [1] * 5

@@ -48,6 +48,7 @@ def test_accuracy_and_f_measure_worked_by_hand():
 @pytest.mark.parametrize("seed", range(20))
 def test_accuracy_and_f_measure_match_a_dense_table(seed, monkeypatch):
     monkeypatch.setattr(scores, "COUNT_ROWS", 16)
+    monkeypatch.setattr(scores, "READ_ROWS", 20)
     rng = np.random.default_rng(seed)
     labels, truth = rng.integers(rng.integers(1, 30, (2, 1)), size=(2, 50))
     table = metrics.cluster.contingency_matrix(labels, truth)
@@ -56,6 +57,13 @@ def test_accuracy_and_f_measure_match_a_dense_table(seed, monkeypatch):
     best = table[linear_sum_assignment(table, maximize=True)].sum()
     assert found["accuracy"] == pytest.approx(best / 50)
     assert found["f_measure"] == pytest.approx(f1.max(axis=0) @ table.sum(axis=0) / 50)
+
+
+def test_stretches_without_a_class_are_passed_over(monkeypatch):
+    monkeypatch.setattr(scores, "COUNT_ROWS", 2)
+    assert agreement([-1, 0, 0, 1, -1, -1, 1], ["a", None, "b", "a", "a", "a", "a"])["ari"] == 1
+    with pytest.raises(InputError, match="no row has both"):
+        agreement([-1, 0], [1, np.nan])
 
 
 def test_memory_does_not_grow_with_classes_times_clusters():
