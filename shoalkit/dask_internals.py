@@ -25,3 +25,13 @@ def restart_workers(client: Any, addresses: list[str], timeout: float) -> None:
     """
     options = {"wait_for_workers": False, "on_error": "return", "stimulus_id": "shoalkit-frozen"}
     client.sync(client.scheduler.restart_workers, workers=addresses, timeout=timeout, **options)
+
+
+def has_unordered_shuffle(collection: Any) -> bool:
+    """Whether a graph shuffles a frame by disk or peer to peer, where rows land as they arrive.
+
+    Both methods wait at a task named for its barrier.
+    """
+    from dask.utils import key_split
+
+    return any("barrier" in key_split(key) for key in collection.__dask_graph__())

@@ -1,4 +1,4 @@
-"""The two failures that a user can act on. Anything else is a bug."""
+"""The failures and warnings that a user can act on. Anything else is a bug."""
 
 
 class InputError(ValueError):
@@ -21,3 +21,7 @@ class StaleCheckpoint(InputError):
 
 class ClusterError(RuntimeError):
     """The Dask cluster or the batch system could not do the work."""
+
+
+class SpreadWarning(UserWarning):
+    """One column varies so much more than the others that it decides the clusters alone."""

@@ -71,7 +71,7 @@ class Features:
     @property
     def named_quantities(self) -> bool:
         """Whether the features are different things, not one thing at several places or times."""
-        names = self.names or self.labels.get("variable", ())
+        names: Any = self.names or self.labels.get("variable", np.empty(0))
         # A header such as 0.5, 2024-01-31 or t17 is a coordinate written as text.
         return len({re.sub(r"[-+\d.:\s]", "", str(name)) for name in names}) > 1
 

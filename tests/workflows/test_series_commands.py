@@ -50,7 +50,7 @@ def test_nightly_updates_append_labels_and_open_clusters(run):
     assert result["id"].values[[0, -1]].tolist() == ["mon0", "tue19"]
     assert result["sizes"].values.tolist() == np.bincount(result["labels"]).tolist()
     assert pd.read_csv("tue.csv")["cluster"].tolist() == [4] * 20
-    np.testing.assert_array_equal(shoalkit.load("r.zarr").partial_fit(wave).predict(X), before)
+    np.testing.assert_array_equal(shoalkit.load("r.zarr").partial_fit([*wave]).predict(X), before)
     assert run("predict r.zarr tue -o again.csv --json")["sizes"] == [0, 0, 0, 0, 20]
 
 

@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -14,18 +15,22 @@ from shoalkit.clustering import scores
 from shoalkit.clustering.base import settings
 from shoalkit.clustering.base.assignment import MASS, SIZE, SQUARES, all_distances, nearest_labels
 from shoalkit.clustering.base.center_fit import CenterFit
-from shoalkit.clustering.base.estimator import Clusterer
+from shoalkit.clustering.base.estimator import Clusterer, with_settings
 from shoalkit.clustering.base.first_pass import first_pass
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.base.measure import measure, sum_of_squares
 from shoalkit.clustering.base.projection import project_sample
 from shoalkit.clustering.prepare.frame import Frame
+from shoalkit.clustering.prepare.scale import column_scale, refuse_rounded_integers
 from shoalkit.clustering.prepare.weights import check_weights, find_weights
 from shoalkit.progress import stage
+from shoalkit.resources import limit_threads
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.data.containers import Data
+from shoalkit.runtime.data.containers import as_data
+from shoalkit.runtime.data.rows import Data, LabelRecord
 
 
+@with_settings
 class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     """Scales the columns, leaves `_find_centers` to the method, and measures the result."""
 
@@ -38,25 +43,21 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         "search_history_": ("search_history", ("generation",)),
         "seed_centers_": ("seed_centers", ("cluster", "feature")),
     }
-    _stored_values = (*Clusterer._stored_values, "inertia_", "n_iter_")
-
-    # The settings that every subclass takes.
-    init: Any
-    effort: float
-    max_iter: int
-    tol: float
-    standardize: bool
-    feature_weights: Any
-
-    n_iter_: int  # set by `_find_centers`
-    _scores: Any
-    _plane: Any
+    _stored_values = (*Clusterer._stored_values, "inertia_", "n_iter_", "standardized_")
 
     # The names that `init` takes, and the class of its settings object.
     _inits: ClassVar[tuple[str, ...]]
     _search_settings: ClassVar[type]
     # Whether constant columns are dropped, and weights reported, without `feature_weights` too.
     _always_weighs: ClassVar[bool] = False
+
+    _: KW_ONLY
+    init: Any = None
+    effort: float = 1.0
+    max_iter: int = 300
+    tol: float = 1e-4
+    standardize: bool | str = False
+    feature_weights: Any = None
 
     @abstractmethod
     def _find_centers(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
@@ -117,15 +118,10 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             first_pass(runtime, self._scanner(data, self.seed_))
             return -self._cost(runtime, self._frame(), self.cluster_centers_)
 
-    @property
-    def scores_(self) -> dict[str, float | None]:
-        """Calinski-Harabasz, Davies-Bouldin and the sampled silhouette; None where undefined."""
-        if callable(self._scores):
-            self._scores = self._scores()
-        return self._scores
-
     def summary(self) -> dict[str, Any]:
         summary = super().summary() | {"inertia": self.inertia_, "n_iter": self.n_iter_}
+        if self.standardize == "auto":
+            summary["standardized"] = self.standardized_
         if hasattr(self, "feature_weights_"):
             names = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
             summary["feature_weights"] = dict(
@@ -133,9 +129,11 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             )
         return summary
 
-    def _fit(self, fit: Fit, data: Data) -> np.ndarray | None:
-        stats, spread = fit.stats, np.sqrt(fit.stats.variance)
-        scale = 1 / np.where(spread > 0, spread, 1) if self.standardize else np.ones_like(spread)
+    def _fit(self, fit: Fit, data: Data) -> None:
+        stats = fit.stats
+        refuse_rounded_integers(stats, data)
+        weighted = self.feature_weights is not None
+        scale, self.standardized_ = column_scale(self.standardize, weighted, stats)
 
         def scaled(scale: np.ndarray) -> CenterFit:
             frame = Frame.around(stats.sample, scale)
@@ -144,34 +142,43 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
                 **vars(fit), frame=frame, variance=variance, tol=self.tol, max_iter=self.max_iter
             )
 
-        if self.feature_weights is not None or self._always_weighs:
+        if weighted or self._always_weighs:
             rule = check_weights(self.feature_weights, data.layout, data.n_features)
             self.feature_weights_ = find_weights(rule, scaled(scale))
             scale = scale * np.sqrt(self.feature_weights_)
         fit = scaled(scale)
         centers = self._find_centers(fit, self._given_centers(data)).astype(fit.runtime.dtype)
         fit.checkpoint.flush()
-        return self._measure(fit, data, centers)
+        self._measure(fit, data, centers)
 
-    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray) -> np.ndarray | None:
-        """Set the attributes that describe the centres on all rows, and give the labels."""
-        frame, stats = fit.frame, fit.stats
+    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray) -> None:
+        """Set the attributes that describe the centres on all rows."""
+        frame, stats, record = fit.frame, fit.stats, LabelRecord(data)
         with stage("Measuring"):
-            measured = measure(fit.runtime, frame, centers, labels=not data.lazy)
-        totals = measured.totals
+            totals = measure(fit.runtime, frame, centers, record)
+        self.labels_ = data.fitted_labels(record, partial(nearest_labels, frame, centers))
         self.cluster_centers_, self.scale_ = centers, frame.scale / frame.unit
         self.sizes_ = totals[:, SIZE].astype(np.int64)
         self.inertia_ = float(totals[:, SQUARES].sum())
         self.feature_mean_, self.feature_std_ = stats.mean, np.sqrt(stats.variance)
         # These two are worked out on first use, as each can take longer than a small fit.
-        self._scores = partial(scores.internal, totals, frame, centers, stats.mean, stats.sample)
-        self._plane = partial(project_sample, frame, centers, stats.sample)
+        self._scores: Any = partial(
+            scores.internal, totals, frame, centers, stats.mean, stats.sample
+        )
+        self._plane: Any = partial(project_sample, frame, centers, stats.sample)
         if (real := np.count_nonzero(totals[:, MASS])) < len(centers):
             message = f"only {real} of the {len(centers)} clusters are real, and the rest are empty"
             if self.inertia_ * frame.unit**2 <= 1e-9 * fit.variance * stats.weight:
                 message += ": the data probably has no more distinct rows"
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
-        return measured.labels
+
+    @property
+    def scores_(self) -> dict[str, float | None]:
+        """Calinski-Harabasz, Davies-Bouldin and the sampled silhouette; None where undefined."""
+        if callable(self._scores):
+            with limit_threads(self.n_jobs):
+                self._scores = self._scores()
+        return self._scores
 
     def _projection(self) -> dict[str, Any]:
         return self._plane() if callable(self._plane) else self._plane
@@ -190,6 +197,8 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         super()._check_settings()
         if isinstance(self.init, str):
             settings.check_choice("init", self.init, self._inits)
+        if isinstance(self.standardize, str):
+            settings.check_choice("standardize", self.standardize, ["auto"])
         settings.check_number("effort", self.effort, 0)
         settings.check_number("max_iter", self.max_iter, 1, whole=True)
         settings.check_number("tol", self.tol, 0)
@@ -201,7 +210,10 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     def _given_centers(self, data: Data) -> np.ndarray | None:
         if isinstance(self.init, str | self._search_settings):
             return None
-        return settings.check_centers(self.init, self.n_clusters, data.n_features)
+        centers = self.init
+        if hasattr(centers, "columns"):
+            centers = as_data(centers, None, data.layout.features.positions).array
+        return settings.check_centers(centers, self.n_clusters, data.n_features)
 
     def _k_bounds(self) -> tuple[int, int | None]:
         if isinstance(self.init, str | self._search_settings):

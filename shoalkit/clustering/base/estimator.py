@@ -1,9 +1,12 @@
 """The lifecycle of a fit, which every estimator shares."""
 
+import warnings
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
@@ -16,15 +19,26 @@ from shoalkit.clustering.base.first_pass import Scanner, first_pass
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.selection.result import KChoice
 from shoalkit.errors import InputError
+from shoalkit.features import Features
 from shoalkit.progress import show_progress, stage
+from shoalkit.resources import limit_threads
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.data.containers import Data, as_data
+from shoalkit.runtime.data.containers import Locate, as_data, for_each_row
+from shoalkit.runtime.data.rows import Data
 from shoalkit.runtime.start import start_runtime
 
+T = TypeVar("T")
 # For each fitted array, its attribute's name, then its variable and dimensions in a result.
 StoredArrays = dict[str, tuple[str, tuple[str, ...]]]
 
 
+@dataclass_transform(eq_default=False)
+def with_settings(cls: type[T]) -> type[T]:
+    """Make `__init__` from the annotated settings, and leave the rest to scikit-learn."""
+    return dataclass(cls, repr=False, eq=False)
+
+
+@with_settings
 class Clusterer(ClusterMixin, BaseEstimator):
     """Checks settings, opens the data, makes the first pass, and leaves `_fit` to the method."""
 
@@ -39,29 +53,24 @@ class Clusterer(ClusterMixin, BaseEstimator):
         *("k_scores_", "k_at_edge_", "worker_seconds_", "moves_"),
     )
 
-    n_clusters: int | str
-    k_range: tuple[int, int] | None
-    missing: str
-    checkpoint: Any
-    random_state: Any
-    n_jobs: int | None
-    memory_limit: int | str | None
-    feature_dim: Any
-    verbose: bool
+    # Only a model that is loaded from a result has these.
+    _format_1: ClassVar[bool] = False  # that format matched coordinates by position
+    _encoder: ClassVar[Any] = None  # makes features of a table's original columns
 
-    cluster_centers_: np.ndarray
-    sizes_: np.ndarray
-    n_samples_: int
-    n_skipped_: int
-    # Turns a frame of a table's original columns into features, for a result of `--encode`.
-    _encoder: Callable[[Any], Any] | None = None
+    n_clusters: int | str = "auto"
+    _: KW_ONLY
+    k_range: tuple[int, int] | None = None
+    missing: str = "skip"
+    checkpoint: Any = None
+    random_state: Any = None
+    n_jobs: int | None = None
+    memory_limit: int | str | None = None
+    feature_dim: Any = None
+    verbose: bool = False
 
     @abstractmethod
-    def _fit(self, fit: Fit, data: Data) -> np.ndarray | None:
-        """Set the centres, the sizes and the method's own attributes, on top of any it has.
-
-        Gives the labels of in-memory rows, or None for lazy ones.
-        """
+    def _fit(self, fit: Fit, data: Data) -> None:
+        """Set the centres, sizes, labels and the method's own attributes, on top of any it has."""
 
     @abstractmethod
     def _labels(self, data: Data) -> Any:
@@ -77,7 +86,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            In any container that `fit` takes. Named columns are matched by name.
+            In any container that `fit` takes. Columns are matched by name or coordinate.
 
         Returns
         -------
@@ -119,15 +128,17 @@ class Clusterer(ClusterMixin, BaseEstimator):
         from shoalkit.clustering.base.stored import to_dataset
 
         check_is_fitted(self)
-        return to_dataset(self)
+        with limit_threads(self.n_jobs):
+            return to_dataset(self)
 
     def _learn(self, X: Any, sample_weight: Any = None, update: bool = False) -> Self:
         """Fit, or with `update` add to the fit. A failure leaves the estimator as it was."""
         self._check_settings()
-        model = copy(self) if update else self._unfitted()
+        model: Any = copy(self) if update else self._unfitted()
         data = model._like_fitted(X) if update else model._as_data(X)
         model._check_data(data)
         checkpoint = Checkpoint(None if update else self.checkpoint)
+        resumed = bool(checkpoint.about)
         seed = self.seed_ if update else self._choose_seed(checkpoint)
         about = {"estimator": type(self).__name__, **self._settings(), "random_state": seed}
         checkpoint.claim(about)
@@ -136,19 +147,17 @@ class Clusterer(ClusterMixin, BaseEstimator):
             with stage("Reading"):
                 stats = first_pass(runtime, model._scanner(data, seed))
             checkpoint.claim(about, stats.fingerprint)
+            if resumed:
+                warnings.warn(f"resumed from the checkpoint {self.checkpoint}", stacklevel=3)
             if not update:
                 model._begin(data, stats.n_usable, seed)
-            labels = model._fit(Fit(runtime, stats, seed, checkpoint, self.n_jobs), data)
+            model._fit(Fit(runtime, stats, seed, checkpoint, self.n_jobs), data)
 
         model.n_clusters_ = len(model.cluster_centers_)
         model.n_samples_ += stats.n_rows
         model.n_skipped_ += stats.n_skipped
-        model.fingerprint_ = stats.fingerprint
+        model.fingerprint_, model.resumed_ = stats.fingerprint, resumed
         model.worker_seconds_, model.moves_ = runtime.busy, runtime.moves
-        if labels is None:
-            model.labels_ = model._labels(data)
-        else:
-            model.labels_ = data.in_kind(labels.reshape(data.array.shape[:-1]))
         self.__dict__ = model.__dict__
         return self
 
@@ -156,7 +165,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         """A copy without an earlier fit, as not every fit sets every attribute."""
         model = copy(self)
         for name in vars(self):
-            if name == "_encoder" or (name.endswith("_") and name[0] != "_"):
+            if name in ("_encoder", "_format_1") or (name.endswith("_") and name[0] != "_"):
                 delattr(model, name)
         return model
 
@@ -164,10 +173,13 @@ class Clusterer(ClusterMixin, BaseEstimator):
         """Set what a first fit fixes for good."""
         if (k := self._k_bounds()[0]) > n_usable:
             raise InputError(f"cannot make {k:,} clusters from n_samples={n_usable:,} usable rows")
-        self.seed_, self.n_features_in_ = seed, data.n_features
-        self.n_samples_ = self.n_skipped_ = 0
-        if data.layout.names:
-            self.feature_names_in_ = np.array(data.layout.names, object)
+        self.seed_, self.n_samples_, self.n_skipped_ = seed, 0, 0
+        self._keep_features(data.layout.features)
+
+    def _keep_features(self, features: Features) -> None:
+        self._features, self.n_features_in_ = features, features.size
+        if features.names:
+            self.feature_names_in_ = np.array(features.names, object)
 
     def _keep_choice(self, choice: KChoice) -> None:
         self.k_scores_, self.k_at_edge_ = choice.scores, choice.at_edge
@@ -175,20 +187,32 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def _restore(self, result: Any) -> None:
         """Take from a result whatever the method needs beyond what it declares as stored."""
 
-    def _as_data(self, X: Any) -> Data:
-        return as_data(X, self.feature_dim)
+    def _as_data(self, X: Any, locate: Locate = lambda _: None) -> Data:
+        return as_data(X, self.feature_dim, locate)
 
     def _like_fitted(self, X: Any) -> Data:
-        """New data, with its columns checked against those of the fit."""
+        """New data, with the features of the fit in their order."""
         check_is_fitted(self)
-        X = self._encoder(X) if self._encoder else X
-        data = as_data(X, self.feature_dim, list(getattr(self, "feature_names_in_", ())))
+        data = self._as_data(self._encoder(X) if self._encoder else X, self._locate)
+        self._check_width(data)
+        return data
+
+    def _locate(self, new: Features) -> np.ndarray | None:
+        fitted = self._features
+        if self._format_1 and not (fitted.names and new.names) and (fitted.find(new) < 0).any():
+            if not (fitted.numbered or new.numbered):
+                warnings.warn(
+                    "the coordinates are not the result's; going by position", stacklevel=6
+                )
+            return None
+        return fitted.positions(new)
+
+    def _check_width(self, data: Data) -> None:
         if data.n_features != self.n_features_in_:
             raise InputError(
                 f"X has {data.n_features} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input"
             )
-        return data
 
     def _scanner(self, data: Data, seed: int) -> Scanner:
         return Scanner(data.layout, self.missing, seed)
@@ -230,12 +254,19 @@ class Clusterer(ClusterMixin, BaseEstimator):
             return int(self.random_state.integers(2**31))
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _open(self, data: Data, sample_weight: Any) -> Runtime:
+    @contextmanager
+    def _open(self, data: Data, sample_weight: Any) -> Iterator[Runtime]:
         rows = data.rows(self.memory_limit, self.n_jobs)
         if not len(rows):
             raise InputError("the data has no rows")
-        weights = None if sample_weight is None else data.beside(sample_weight, "sample_weight")
-        return start_runtime(rows, weights, self.n_jobs, self.memory_limit)
+        weights = (
+            None if sample_weight is None else for_each_row(data, sample_weight, "sample_weight")
+        )
+        with (
+            limit_threads(self.n_jobs),
+            start_runtime(rows, weights, self.n_jobs, self.memory_limit) as runtime,
+        ):
+            yield runtime
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         """A notebook shows the clusters once there are any, and until then the settings."""

@@ -13,9 +13,10 @@ from shoalkit.kernels.measures import moments
 from shoalkit.kernels.tiles import padded
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block, frozen
-from shoalkit.runtime.data.containers import Layout, warn_skipped
+from shoalkit.runtime.data.rows import Layout, warn_skipped
 
 SAMPLE_ROWS = 4096  # enough for a scatter plot and a silhouette, whose cost is quadratic
+MAX_SAMPLE_VALUES, MIN_SAMPLE_ROWS = 2**23, 64  # very wide rows give a smaller sample
 MAX_NAMED_ROWS = 5  # in a warning
 
 
@@ -140,7 +141,8 @@ class Statistics:
 
 def first_pass(runtime: Runtime, scanner: Scanner) -> Statistics:
     n = runtime.n_rows
-    work = partial(_scan, scanner, scanner.sample_size / n)
+    most = max(MAX_SAMPLE_VALUES // runtime.n_columns, MIN_SAMPLE_ROWS)
+    work = partial(_scan, scanner, min(scanner.sample_size, most) / n)
     counts, blocks = zip(*runtime.collect("survey", work), strict=True)
     checksums = tuple(block.checksum for block in blocks)
     fingerprint = hashlib.sha256(f"{n} {runtime.dtype} {checksums}".encode()).hexdigest()[:32]

@@ -9,14 +9,13 @@ import xarray as xr
 from shoalkit.clustering.base.estimator import Clusterer
 from shoalkit.clustering.base.settings import plain
 from shoalkit.errors import InputError
+from shoalkit.features import Features
 
 
 def to_dataset(estimator: Clusterer) -> xr.Dataset:
     fitted, arrays = vars(estimator), estimator._stored_arrays
     variables = {name: (dims, fitted[key]) for key, (name, dims) in arrays.items() if key in fitted}
-    coords: dict[str, Any] = {"cluster": np.arange(estimator.n_clusters_)}
-    if "feature_names_in_" in fitted:
-        coords["feature"] = fitted["feature_names_in_"]
+    coords = {"cluster": np.arange(estimator.n_clusters_), **estimator._features.coords()}
     attrs = {
         "estimator": type(estimator).__name__,
         "kind": estimator.kind,
@@ -38,9 +37,9 @@ def from_dataset(result: xr.Dataset) -> Any:
     fitted, arrays = vars(estimator), kind._stored_arrays
     fitted |= {key: result[name].values for key, (name, _) in arrays.items() if name in result}
     fitted |= {key: attrs[key[:-1]] for key in kind._stored_values if key[:-1] in attrs}
-    fitted["n_clusters_"], fitted["n_features_in_"] = result["centers"].shape
-    if "feature" in result.coords and result["feature"].dtype.kind in "OUT":
-        fitted["feature_names_in_"] = result["feature"].values.astype(object)
+    estimator.n_clusters_ = result.sizes["cluster"]
+    estimator._format_1 = attrs.get("shoalkit_format") == 1
+    estimator._keep_features(Features.of_xarray(result["centers"]))
     if "labels" in result:
         estimator.labels_ = result["labels"]
     if "grid" in attrs:

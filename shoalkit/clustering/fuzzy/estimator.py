@@ -1,6 +1,7 @@
 """Fuzzy c-means, seeded by harmony search on a sample and finished on all the rows."""
 
 import warnings
+from dataclasses import KW_ONLY
 from functools import partial
 from math import isqrt
 from typing import Any
@@ -13,6 +14,7 @@ from shoalkit.clustering.base.center_fit import CenterFit, Samples
 from shoalkit.clustering.base.centers import CenterClusterer
 from shoalkit.clustering.base.checkpoint import Checkpoint
 from shoalkit.clustering.base.coreset import Sample
+from shoalkit.clustering.base.estimator import with_settings
 from shoalkit.clustering.base.population import LEAST_EFFORT
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.fuzzy import passes as fuzzy
@@ -31,7 +33,7 @@ from shoalkit.clustering.selection.result import KChoice
 from shoalkit.errors import InputError
 from shoalkit.progress import stage
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.data.containers import Data
+from shoalkit.runtime.data.rows import Data
 from shoalkit.runtime.tasks import Tasks
 
 FINALISTS = 3  # of the memory, compared on more rows than were searched
@@ -39,6 +41,7 @@ FINAL_TOL = 1e-8  # the best harmony steps on until it saves less than this shar
 MAX_M = 50  # memberships to a higher power than this can vanish in float64
 
 
+@with_settings
 class FuzzyCMeans(CenterClusterer):
     """Fuzzy c-means on threads or on the current Dask client.
 
@@ -82,8 +85,9 @@ class FuzzyCMeans(CenterClusterer):
     memory_limit : int or str, default=None
         Bytes, or a size such as "4GB", for this process or each worker. Blocks that do not fit
         are read again on each pass.
-    feature_dim : str, default=None
-        The dimension of xarray input that holds features: by default "feature", else the last.
+    feature_dim : str or list of str, default=None
+        The dimension of xarray input that holds features: by default "feature", else the last,
+        unless that is an axis of a map.
     verbose : bool, default=False
         Show progress.
 
@@ -125,42 +129,11 @@ class FuzzyCMeans(CenterClusterer):
     _search_settings = Harmony
     _always_weighs = True
 
-    def __init__(
-        self,
-        n_clusters: int | str = "auto",
-        *,
-        m: float | str = "auto",
-        init: Any = "harmony",
-        feature_weights: Any = "auto",
-        standardize: bool = True,
-        effort: float = 1.0,
-        max_iter: int = 300,
-        tol: float = 1e-4,
-        k_range: tuple[int, int] | None = None,
-        missing: str = "skip",
-        checkpoint: Any = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        memory_limit: int | str | None = None,
-        feature_dim: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.m = m
-        self.init = init
-        self.feature_weights = feature_weights
-        self.standardize = standardize
-        self.effort = effort
-        self.max_iter = max_iter
-        self.tol = tol
-        self.k_range = k_range
-        self.missing = missing
-        self.checkpoint = checkpoint
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.memory_limit = memory_limit
-        self.feature_dim = feature_dim
-        self.verbose = verbose
+    _: KW_ONLY
+    m: float | str = "auto"
+    init: Any = "harmony"
+    feature_weights: Any = "auto"
+    standardize: bool | str = True
 
     def predict_proba(self, X: Any) -> Any:
         """Give each row its membership of every cluster.
@@ -284,8 +257,8 @@ class FuzzyCMeans(CenterClusterer):
         best = ks[int(np.argmin(lowest))]
         return KChoice(best, scores, len(ks) > 1 and (best == high or 2 < best == low))
 
-    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray) -> np.ndarray | None:
+    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray) -> None:
         with stage("Measuring memberships"):
             measured = fuzzy.validity(self.m_, fit.runtime, fit.frame, centers)
         self.objective_, self.validity_ = measured
-        return super()._measure(fit, data, centers)
+        super()._measure(fit, data, centers)

@@ -1,11 +1,13 @@
 """k-means, seeded by a swarm on a sample and finished on all the rows."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.base.centers import CenterClusterer
+from shoalkit.clustering.base.estimator import with_settings
 from shoalkit.clustering.base.measure import sum_of_squares
 from shoalkit.clustering.base.partition import Partition
 from shoalkit.clustering.base.streams import stream
@@ -22,6 +24,7 @@ MAX_FULL_SEARCH_WORK = 200_000_000  # past this, the search makes fewer moves
 MIN_THREADED_WORK = 200_000  # below this, moves mostly hold the GIL and threads slow them
 
 
+@with_settings
 class KMeans(CenterClusterer):
     """k-means on threads or on the current Dask client.
 
@@ -42,8 +45,9 @@ class KMeans(CenterClusterer):
     tol : float, default=1e-4
         Passes stop once the centres' squared shift is at most this times the columns' mean
         variance.
-    standardize : bool, default=False
-        Measure each column in its standard deviations. Centres stay in the input's units.
+    standardize : bool or "auto", default=False
+        Measure each column in its standard deviations. Centres stay in the input's units. "auto"
+        does so for named columns of which the widest has over 20 times the median spread.
     feature_weights : {"auto", "esd"}, array of shape (n_features,) or dict, default=None
         As for `FuzzyCMeans`.
     k_range : (int, int), default=None
@@ -59,8 +63,9 @@ class KMeans(CenterClusterer):
     memory_limit : int or str, default=None
         Bytes, or a size such as "4GB", for this process or each worker. Blocks that do not fit
         are read again on each pass.
-    feature_dim : str, default=None
-        The dimension of xarray input that holds features: by default "feature", else the last.
+    feature_dim : str or list of str, default=None
+        The dimension of xarray input that holds features: by default "feature", else the last,
+        unless that is an axis of a map.
     verbose : bool, default=False
         Show progress.
 
@@ -119,40 +124,9 @@ class KMeans(CenterClusterer):
     _inits = ("swarm", "k-means++", "random")
     _search_settings = Swarm
 
-    def __init__(
-        self,
-        n_clusters: int | str = 8,
-        *,
-        init: Any = "swarm",
-        effort: float = 1.0,
-        max_iter: int = 300,
-        tol: float = 1e-4,
-        standardize: bool = False,
-        feature_weights: Any = None,
-        k_range: tuple[int, int] | None = None,
-        missing: str = "skip",
-        checkpoint: Any = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        memory_limit: int | str | None = None,
-        feature_dim: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.init = init
-        self.effort = effort
-        self.max_iter = max_iter
-        self.tol = tol
-        self.standardize = standardize
-        self.feature_weights = feature_weights
-        self.k_range = k_range
-        self.missing = missing
-        self.checkpoint = checkpoint
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.memory_limit = memory_limit
-        self.feature_dim = feature_dim
-        self.verbose = verbose
+    n_clusters: int | str = 8
+    _: KW_ONLY
+    init: Any = "swarm"
 
     def _find_centers(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
         if start is None:

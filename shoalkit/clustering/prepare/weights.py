@@ -10,7 +10,7 @@ from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.prepare.relevance import relevance
 from shoalkit.errors import InputError
 from shoalkit.progress import stage
-from shoalkit.runtime.data.containers import Layout
+from shoalkit.runtime.data.rows import Layout
 
 RULES = ("auto", "esd")
 ESD_ALPHA = 0.05  # the usual significance level of Rosner's test
@@ -25,9 +25,11 @@ def check_weights(given: Any, layout: Layout, n_features: int) -> Any:
     if given is None:
         return np.ones(n_features)
     if hasattr(given, "keys") and all(isinstance(name, str) for name in list(given.keys())):
-        if absent := [name for name in list(given.keys()) if name not in (layout.names or ())]:
+        if absent := [
+            name for name in list(given.keys()) if name not in (layout.features.names or ())
+        ]:
             raise refusal(f"feature_weights names columns that the data lacks: {absent}")
-        given = [given.get(name, 1) for name in layout.names or range(n_features)]
+        given = [given.get(name, 1) for name in layout.features.names or range(n_features)]
     try:
         weights = np.array(given, np.float64)
     except (TypeError, ValueError):

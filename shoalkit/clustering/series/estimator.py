@@ -1,15 +1,15 @@
 """The estimator for time series."""
 
 import warnings
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from shoalkit.clustering.base import settings
-from shoalkit.clustering.base.estimator import Clusterer
+from shoalkit.clustering.base.estimator import Clusterer, with_settings
 from shoalkit.clustering.base.first_pass import Scanner
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.base.projection import project
@@ -17,30 +17,31 @@ from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.selection.result import KChoice
 from shoalkit.clustering.series import passes
 from shoalkit.clustering.series.choice import MOST_CLUSTERS, choose_k
+from shoalkit.clustering.series.gaps import Normalizer
 from shoalkit.clustering.series.graph import Graph
-from shoalkit.clustering.series.inputs import as_series
+from shoalkit.clustering.series.inputs import is_list, list_as_rows, locate_times
 from shoalkit.clustering.series.metrics import METRICS, Matcher, Metric, typical
 from shoalkit.clustering.series.subclusters import (
     ALIKE,
     Compressor,
     Subclusters,
     automatic_threshold,
-    normalized,
     unit,
 )
 from shoalkit.clustering.series.update import absorb, extend, revise
 from shoalkit.errors import InputError
+from shoalkit.features import Features
 from shoalkit.progress import stage
-from shoalkit.runtime.data.containers import Data
+from shoalkit.runtime.data.containers import Locate
+from shoalkit.runtime.data.rows import Data, LabelRecord
 
 MAX_PROTOTYPES = 4096  # the work on them grows with the square or the cube
+MAX_SUMMARY_VALUES = 2**22  # prototypes times length; the passes hold about ten such summaries
 
 
+@with_settings
 class SeriesClusterer(Clusterer):
     """Clusters time series, one a row, by shape, whatever their level and amplitude.
-
-    Series may differ in length: pass a list, or pad rows with NaN. All are stretched to the width
-    of the first data, and gaps inside a series are interpolated.
 
     The series are compressed into subclusters, block by block, and those are clustered [1]_.
 
@@ -58,6 +59,10 @@ class SeriesClusterer(Clusterer):
         The most subclusters that are kept; the closest merge to stay within it.
     linkage : {"graph", "average"}, default="graph"
         Cut the subclusters' neighbour graph, or join them by average linkage.
+    ragged : bool, default=False
+        Whether NaN at either end of a row means that its series is shorter. Each series is then
+        stretched to the width of the first data, as those in a list always are. Otherwise NaN is
+        a gap, which is filled from the most alike complete series.
     k_range : (int, int), default=None
         The lowest and highest k for `n_clusters="auto"`; None means 1 to 40.
     missing : {"skip", "error"}, default="skip"
@@ -71,8 +76,9 @@ class SeriesClusterer(Clusterer):
     memory_limit : int or str, default=None
         Bytes, or a size such as "4GB", for this process or each worker. Blocks that do not fit
         are read again on each pass.
-    feature_dim : str, default=None
-        The dimension of xarray input that holds time: by default "feature", else the last.
+    feature_dim : str or list of str, default=None
+        The dimension of xarray input that holds time: by default "feature", else the last,
+        unless that is an axis of a map.
     verbose : bool, default=False
         Show progress.
 
@@ -128,42 +134,21 @@ class SeriesClusterer(Clusterer):
         "subcluster_squares_": ("subcluster_squares", ("subcluster", "feature")),
         "subcluster_levels_": ("subcluster_levels", ("subcluster", "moment")),
     }
-    _stored_values = (*Clusterer._stored_values, "threshold_", "distortion_", "provisional_")
+    _stored_values = (
+        *Clusterer._stored_values,
+        "threshold_",
+        "distortion_",
+        "provisional_",
+        "from_list_",
+    )
 
-    distortion_: float
-
-    def __init__(
-        self,
-        n_clusters: int | str = "auto",
-        *,
-        metric: str = "dtw",
-        window: float = 0.15,
-        threshold: float | str = "auto",
-        max_prototypes: int = 512,
-        linkage: str = "graph",
-        k_range: tuple[int, int] | None = None,
-        missing: str = "skip",
-        checkpoint: Any = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        memory_limit: int | str | None = None,
-        feature_dim: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.metric = metric
-        self.window = window
-        self.threshold = threshold
-        self.max_prototypes = max_prototypes
-        self.linkage = linkage
-        self.k_range = k_range
-        self.missing = missing
-        self.checkpoint = checkpoint
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.memory_limit = memory_limit
-        self.feature_dim = feature_dim
-        self.verbose = verbose
+    _: KW_ONLY
+    metric: str = "dtw"
+    window: float = 0.15
+    threshold: float | str = "auto"
+    max_prototypes: int = 512
+    linkage: str = "graph"
+    ragged: bool = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the series in X.
@@ -223,34 +208,47 @@ class SeriesClusterer(Clusterer):
             "distortion": self.distortion_,
         }
 
-    def _fit(self, fit: Fit, data: Data) -> np.ndarray | None:
+    def _fit(self, fit: Fit, data: Data) -> None:
         earlier = self._subclusters if self.__sklearn_is_fitted__() else None
-        compressor = self._compressor(fit, earlier)
+        known, length = unit(earlier.means) if earlier else None, self.n_features_in_
+        normalizer = Normalizer(length, None)
+        if not self.ragged:
+            normalizer = Normalizer.from_sample(fit.stats.sample, length, known)
+        compressor = self._compressor(fit, normalizer, earlier)
         with stage("Compressing"):
-            arguments = fit.runtime, compressor, self.n_features_in_, fit.seed
+            arguments = fit.runtime, compressor, normalizer, fit.seed
             batch = fit.once("subclusters", Subclusters, partial(passes.compress, *arguments))
         with stage("Clustering"):
             self._cluster(batch, earlier, compressor)
+        matcher, record = self._matcher(), LabelRecord(data)
         with stage("Labelling"):
-            labels, sizes, distortion = passes.label(
-                fit.runtime, self._matcher(data), self.shapes_, keep=not data.lazy
-            )
+            sizes, distortion = passes.label(fit.runtime, matcher, self.shapes_, record)
+        self.sizes_: np.ndarray
+        self.distortion_: float
         if earlier:
             sizes[: len(self.sizes_)] += self.sizes_
             distortion += self.distortion_
         self.sizes_, self.distortion_, self.threshold_ = sizes, distortion, compressor.threshold
-        return labels
+        self.labels_ = data.fitted_labels(record, matcher)
 
-    def _compressor(self, fit: Fit, earlier: Subclusters | None) -> Compressor:
-        room = self.max_prototypes
+    def _capacity(self, length: int) -> int:
+        """The most subclusters to keep: fewer of very long series, but 8 for each cluster."""
+        held = len(getattr(self, "subcluster_counts_", ()))
+        affordable = max(MAX_SUMMARY_VALUES // length, 8 * self._k_bounds()[0], 32, held)
+        return min(self.max_prototypes, affordable)
+
+    def _compressor(
+        self, fit: Fit, normalizer: Normalizer, earlier: Subclusters | None
+    ) -> Compressor:
+        capacity = self._capacity(self.n_features_in_)
         if not isinstance(self.threshold, str):
-            return Compressor(float(self.threshold), room)
-        if fit.stats.n_usable + (earlier.counts.sum() if earlier else 0) <= room:
-            return Compressor(ALIKE, room)
-        pool = normalized(fit.stats.sample, self.n_features_in_)[1]
+            return Compressor(float(self.threshold), capacity)
+        if fit.stats.n_usable + (earlier.counts.sum() if earlier else 0) <= capacity:
+            return Compressor(ALIKE, capacity)
+        pool = normalizer(fit.stats.sample)[1]
         pool = np.concatenate([pool, unit(earlier.means)]) if earlier else pool
-        pool = stream(fit.seed, "pool").permutation(pool)[:room]
-        return Compressor(automatic_threshold(pool), room)
+        pool = stream(fit.seed, "pool").permutation(pool)[:capacity]
+        return Compressor(automatic_threshold(pool), capacity)
 
     def _cluster(
         self, found: Subclusters, earlier: Subclusters | None, compressor: Compressor
@@ -317,26 +315,42 @@ class SeriesClusterer(Clusterer):
         return project(means, labels, np.array(centers), np.ones(length))
 
     def _labels(self, data: Data) -> Any:
-        missing = self._missing(data)
-        return data.per_row(self._matcher(data), np.int32, missing=missing, n_jobs=self.n_jobs)
+        return data.per_row(self._matcher(), np.int32, missing=self.missing, n_jobs=self.n_jobs)
 
-    def _matcher(self, data: Data) -> Matcher:
+    def _matcher(self) -> Matcher:
         clusters = self.subcluster_labels_
-        return Matcher(self._metric, self._subclusters, clusters, self._missing(data))
+        return Matcher(self._metric, self._subclusters, clusters, self.missing, self.ragged)
 
     def _scanner(self, data: Data, seed: int) -> Scanner:
-        return passes.SeriesScanner(data.layout, self._missing(data), seed, self.max_prototypes)
+        size = self._capacity(data.n_features)
+        return passes.SeriesScanner(data.layout, self.missing, seed, size)
 
-    def _missing(self, data: Data) -> str:
-        """Padding is no missing value, and a list's own values were checked as it was padded."""
-        return "skip" if data.padded else self.missing
+    def _as_data(self, X: Any, locate: Locate = lambda _: None) -> Data:
+        if is_list(X):
+            length = getattr(self, "n_features_in_", None)
+            if length is None:
+                self.from_list_ = True
+            X = list_as_rows(X, length, self.ragged, self.missing)
+        elif getattr(X, "ndim", 0) == 3 and 1 in X.shape[1:] and not hasattr(X, "dims"):
+            X = X.reshape(len(X), -1)  # as tslearn and aeon hold series with one channel
+        return super()._as_data(X, locate)
 
-    def _as_data(self, X: Any) -> Data:
-        return as_series(X, self.feature_dim, self.missing)
+    def _locate(self, new: Features) -> np.ndarray | None:
+        return locate_times(self._features, new, self.ragged)
 
-    def _like_fitted(self, X: Any) -> Data:
-        check_is_fitted(self)
-        return self._as_data(X)
+    def _check_width(self, data: Data) -> None:
+        if data.n_features != self.n_features_in_ and not (
+            self.ragged or hasattr(self, "from_list_")
+        ):
+            raise InputError(
+                f"X has {data.n_features} features, but SeriesClusterer is expecting "
+                f"{self.n_features_in_} features as input. Give missing readings as NaN; to "
+                "stretch series of other lengths, pass a list or fit with ragged=True (--ragged)"
+            )
+
+    def _restore(self, result: Any) -> None:
+        # Results from before this setting existed took every missing end for a shorter series.
+        self.ragged = result.attrs["settings"].get("ragged", True)
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -1,33 +1,66 @@
-"""The containers that only series come in: lists, and arrays with one channel."""
+"""What is particular to series as input: lists of them, and times that move on between batches."""
 
 from typing import Any
 
 import numpy as np
 
+from shoalkit.clustering.series.gaps import stretched
 from shoalkit.errors import InputError
-from shoalkit.runtime.data.containers import Data, as_data
+from shoalkit.features import Features
 
 
-def as_series(X: Any, feature_dim: Any, missing: str) -> Data:
+def is_list(X: Any) -> bool:
     pandas_column = getattr(X, "ndim", 0) == 1 and getattr(X, "dtype", None) == np.dtype("O")
-    is_list = isinstance(X, list | tuple) or pandas_column
-    if is_list and len(X) and all(hasattr(series, "__len__") for series in X):
-        return _padded(list(X), missing)
-    if isinstance(X, np.ndarray) and X.ndim == 3 and 1 in X.shape[1:]:
-        X = X.reshape(len(X), -1)  # as tslearn and aeon hold series with one channel
-    return as_data(X, feature_dim)
+    listed = isinstance(X, list | tuple) or pandas_column
+    return listed and len(X) > 0 and all(hasattr(series, "__len__") for series in X)
 
 
-def _padded(series: list[Any], missing: str) -> Data:
-    lengths = [len(values) for values in series]
-    rows = np.zeros((len(series), max(lengths)))
-    for i, values in enumerate(series):
+def list_as_rows(X: Any, length: int | None, ragged: bool, missing: str) -> np.ndarray:
+    """Each series stretched to `length`, or to that of the longest. Masked values are gaps."""
+    rows = np.full((len(X), length or max(map(len, X))), np.nan)
+    for i, series in enumerate(X):
         try:
-            rows[i, : lengths[i]] = values
+            values: np.ndarray = np.ma.filled(np.ma.asarray(series, float), np.nan)
+            values = values.reshape(len(values))
         except (TypeError, ValueError) as error:
             raise InputError(f"series {i:,} is not a list of numbers: {error}") from None
-    data = as_data(rows)
-    data.layout.check(rows, data.layout.row, missing)
-    rows[np.arange(rows.shape[1]) >= np.c_[lengths]] = np.nan
-    data.padded = True
-    return data
+        if not (known := np.isfinite(values)).all():
+            if (bad := ~known if missing == "error" else np.isinf(values)).any():
+                at = int(bad.argmax())
+                what = "a missing value (NaN)" if np.isnan(values[at]) else "infinity"
+                raise InputError(f"row {i:,} (from 0), column {at} holds {what}")
+            if ragged and len(times := np.flatnonzero(known)):
+                values = np.interp(np.arange(times[0], times[-1] + 1), times, values[known])
+        if len(values):
+            rows[i] = stretched(values[None], rows.shape[1])
+    return rows
+
+
+def locate_times(fitted: Features, new: Features, ragged: bool) -> np.ndarray | None:
+    """Where new series have each fitted time: -1 for one that they lack, None to go by position.
+
+    Unlike other features, times may all be new, as tomorrow's are.
+    """
+    found = fitted.find(new)
+    shared = found[found >= 0]
+    if len(shared) == fitted.size and not (new.numbered or (ragged and not new.names)):
+        return found
+    if len(shared) == new.size and not (new.numbered or fitted.numbered or ragged):
+        return found
+    if new.numbered:
+        return None
+    ours, theirs = _time_order(fitted), _time_order(new)
+    if theirs is not None and ours is not None and fitted.size == new.size:
+        return theirs[np.argsort(ours)]
+    if theirs is not None and (ours is None or np.array_equal(ours, np.arange(fitted.size))):
+        return theirs if ours is not None else None
+    if (np.diff(shared) < 0).any():
+        raise fitted.mismatch(new, found)
+    return None
+
+
+def _time_order(features: Features) -> np.ndarray | None:
+    """The positions from the first time to the last, if the labels are numbers or times."""
+    if len(features.labels) != 1 or features.names:
+        return None
+    return np.argsort(next(iter(features.labels.values())), kind="stable")

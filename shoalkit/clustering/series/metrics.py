@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import fftconvolve
 
-from shoalkit.clustering.series.subclusters import Subclusters, normalized, products, unit
+from shoalkit.clustering.series.gaps import Normalizer
+from shoalkit.clustering.series.subclusters import Subclusters, products, unit
 from shoalkit.kernels import elastic
 from shoalkit.kernels.series import table_of
 from shoalkit.runtime.tasks import Tasks
@@ -97,9 +98,13 @@ def typical(
 class Matcher:
     """Gives series the cluster of their nearest prototype."""
 
-    def __init__(self, metric: Metric, found: Subclusters, clusters: np.ndarray, missing: str):
+    def __init__(
+        self, metric: Metric, found: Subclusters, clusters: np.ndarray, missing: str, ragged: bool
+    ):
         self.metric, self.clusters, self.missing = metric, clusters, missing
         prototypes = unit(found.means)
+        length = prototypes.shape[1]
+        self.normalizer = Normalizer(length, None) if ragged else Normalizer.with_donors(prototypes)
         self.table, self.coarse = table_of(prototypes), metric.coarse(prototypes)
         # A series outside its best correlated prototype's radius is compared with all prototypes,
         # not just a shortlist. radius^2 = 2 * scatter + min(2 * gap^2, 1), where gap is the
@@ -117,7 +122,7 @@ class Matcher:
         labels, squares, length = np.full(len(rows), -1, np.int32), 0.0, self.table.shape[1]
         arguments = self.metric.arguments(self.coarse.shape[1])
         for at in range(0, len(rows), step := max(MAX_BATCH_VALUES // length, 1)):
-            usable, series, _ = normalized(rows[at : at + step], length)
+            usable, series, _ = self.normalizer(rows[at : at + step])
             nearest, coarse = np.empty(len(series), np.intp), self.metric.coarse(series)
             elastic.nearest_prototypes(
                 series, self.table, self.clusters, self.min_corr, coarse, self.coarse,

@@ -9,10 +9,12 @@ import numpy as np
 
 from shoalkit.clustering.base.first_pass import BlockScan, Scanner
 from shoalkit.clustering.base.streams import stream
+from shoalkit.clustering.series.gaps import Normalizer
 from shoalkit.clustering.series.metrics import Matcher
-from shoalkit.clustering.series.subclusters import Compressor, Subclusters, normalized
+from shoalkit.clustering.series.subclusters import Compressor, Subclusters
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block
+from shoalkit.runtime.data.rows import LabelRecord
 
 # Summaries of aligned runs of 2^level blocks, by (level, the run's number).
 Runs = dict[tuple[int, int], Subclusters]
@@ -38,9 +40,11 @@ class SeriesScanner(Scanner):
         warnings.warn(f"{message}: {names}", UserWarning, stacklevel=5)
 
 
-def compress(runtime: Runtime, compressor: Compressor, length: int, seed: int) -> Subclusters:
+def compress(
+    runtime: Runtime, compressor: Compressor, normalizer: Normalizer, seed: int
+) -> Subclusters:
     """Blocks merge along one fixed tree, so the result is the same wherever they ran."""
-    work = partial(_compress_block, compressor, length, seed)
+    work = partial(_compress_block, compressor, normalizer, seed)
     runs = runtime.reduce("compress", work, partial(_merge_runs, compressor))
     found, *rest = (runs[key] for key in sorted(runs))
     for other in rest:
@@ -48,8 +52,10 @@ def compress(runtime: Runtime, compressor: Compressor, length: int, seed: int) -
     return found
 
 
-def _compress_block(compressor: Compressor, length: int, seed: int, block: Block) -> Runs:
-    _, series, levels = normalized(block.rows, length)
+def _compress_block(
+    compressor: Compressor, normalizer: Normalizer, seed: int, block: Block
+) -> Runs:
+    _, series, levels = normalizer(block.rows)
     rng = stream(seed, "compress", block.index)
     return {(0, block.index): compressor.compress(series, levels, rng)}
 
@@ -65,14 +71,18 @@ def _merge_runs(compressor: Compressor, some: Runs, others: Runs) -> Runs:
 
 
 def label(
-    runtime: Runtime, matcher: Matcher, shapes: np.ndarray, keep: bool
-) -> tuple[np.ndarray | None, np.ndarray, float]:
-    """The labels if they are to be kept, the clusters' sizes, and the distortion."""
-    parts = runtime.collect("label", partial(_label_block, matcher, shapes, keep))
-    labels, sizes, squares = zip(*parts, strict=True)
-    return np.concatenate(labels) if keep else None, np.sum(sizes, axis=0), sum(squares)
+    runtime: Runtime, matcher: Matcher, shapes: np.ndarray, record: LabelRecord
+) -> tuple[np.ndarray, float]:
+    """Fill the `record`. Gives the clusters' sizes, and the distortion."""
+    parts = runtime.collect("label", partial(_label_block, matcher, shapes, record))
+    checksums, sizes, squares = zip(*parts, strict=True)
+    record.checksums = {index: value for part in checksums for index, value in part.items()}
+    return np.sum(sizes, axis=0), sum(squares)
 
 
-def _label_block(matcher: Matcher, shapes: np.ndarray, keep: bool, block: Block) -> tuple[Any, ...]:
+def _label_block(
+    matcher: Matcher, shapes: np.ndarray, record: LabelRecord, block: Block
+) -> tuple[Any, ...]:
     labels, squares = matcher.measure(block.rows, shapes)
-    return labels if keep else None, np.bincount(labels + 1, minlength=len(shapes) + 1)[1:], squares
+    sizes = np.bincount(labels + 1, minlength=len(shapes) + 1)[1:]
+    return record.add(block, labels), sizes, squares

@@ -124,7 +124,7 @@ class Compressor:
         """
         order = np.argsort(-both.counts, kind="stable")
         labels = self._gather(both.means.astype(np.float32), both.counts, order, len(both))
-        taken = np.full(labels.max() + 1, -1)
+        taken = np.full(labels.max(initial=-1) + 1, -1)
         if sides is not None:
             np.maximum.at(taken, labels, sides)
             sides = np.where(sides < 0, taken[labels], sides)

@@ -68,7 +68,7 @@ def test_pruned_search_finds_the_nearest_of_all_prototypes(name):
     X = np.random.default_rng(0).normal(size=(140, 40)).cumsum(axis=1)
     series, metric = units(X), metrics.Metric(name, 0.15)
     found = subclusters.Subclusters(np.ones(100), series[:100], series[:100] ** 2, X[:100, :2])
-    matcher = metrics.Matcher(metric, found, np.arange(100), "skip")
+    matcher = metrics.Matcher(metric, found, np.arange(100), "skip", False)
     matcher.min_corr[:] = 2
     np.testing.assert_array_equal(matcher(X[100:]), metric.pairs(series)[100:, :100].argmin(axis=1))
 
@@ -153,8 +153,9 @@ def test_unequal_lengths_a_gap_a_constant_and_an_empty_series():
     series[4][8:11] = np.nan
     series += [np.full(30, 0.1), np.full(25, np.nan)]
     for X in (series, pd.Series(series), pd.DataFrame(map(pd.Series, series))):
+        ragged = isinstance(X, pd.DataFrame)
         with pytest.warns(UserWarning, match="row 61"):
-            model = SeriesClusterer(3, random_state=0).fit(X)
+            model = SeriesClusterer(3, ragged=ragged, random_state=0).fit(X)
         assert ari(model.labels_[:60], np.arange(60) % 3) == 1
         assert model.labels_[60] >= 0 and model.labels_[61] == -1 and model.n_skipped_ == 1
     np.testing.assert_array_equal(model.predict(three_shapes(3, 200)[0]), model.labels_[:3])
