@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-site lint bench
 
 demo: .venv/.run
 	$(BIN)/shoalkit demo
 
 test: .venv/.test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)
+
+# The tests on private SLURM and OpenPBS sites, side by side. `.ci/run site` installs them first.
+test-site: .venv/.test
+	$(BIN)/pytest tests/cluster_configs/test_site.py --site --numprocesses=2 --dist=loadgroup $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

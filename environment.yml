@@ -15,7 +15,7 @@ dependencies:
   - dask-core>=2025.11
   - dask-jobqueue>=0.9
   - distributed>=2025.11
-  - filelock>=3.25
+  - filelock>=3.30
   - fsspec>=2026.1
   - jinja2>=3.1
   - matplotlib-base>=3.9

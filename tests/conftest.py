@@ -7,6 +7,10 @@ import pytest
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--site", action="store_true", help="start private SLURM and OpenPBS sites")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of public data sets that is kept beside the checkout."""

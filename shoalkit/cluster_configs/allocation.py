@@ -16,8 +16,9 @@ class Allocation(BatchSystem):
     sections = ("allocation",)
     job_class = "local.LocalJob"  # writes no directives
 
-    def __init__(self, name: str, cores: int = 1) -> None:
-        self.cores = cores
+    def __init__(self, name: str, clusters: Collection[str] = ()) -> None:
+        super().__init__(name)
+        self.launchers: list[list[str]] = []
         self.steps: dict[str, subprocess.Popen[bytes]] = {}
 
     @staticmethod
@@ -25,7 +26,8 @@ class Allocation(BatchSystem):
         return {"job-script-prologue": log_and_enter(log)}
 
     def submit(self, script: Path, slot: int) -> str:
-        command = [word.format(cores=self.cores) for word in self.nodes()[slot].launcher]
+        self.launchers = self.launchers or [node.launcher for node in self.nodes()]
+        command = self.launchers[slot]
         try:
             with script.with_suffix(".log").open("ab") as log:
                 step = subprocess.Popen(
@@ -39,9 +41,9 @@ class Allocation(BatchSystem):
     def states(self, ids: Collection[str]) -> dict[str, str]:
         return {pid: "RUNNING" for pid, step in self.steps.items() if step.poll() is None}
 
-    def cancel(self, ids: Collection[str]) -> None:
+    def cancel(self, ids: Collection[str], force: bool = False) -> None:
         for pid in ids:
-            self.steps[pid].terminate()
+            (self.steps[pid].kill if force else self.steps[pid].terminate)()
 
     @staticmethod
     def nodes() -> list[Node]:

@@ -3,8 +3,8 @@
 jobqueue:
   allocation:
     name: shoalkit
-    cores: null                   # on each node; null: what the job was given
-    memory: null                  # on each node; null: what the job was given
+    cores: null                   # on each node; null: that node's share of the job
+    memory: null                  # on each node; null: that node's share of the job
     processes: null
 
     shebang: "#!/usr/bin/env bash"

@@ -1,12 +1,15 @@
 """How the cores and memory of a job, a node or this machine are split among workers."""
 
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from dask.utils import format_bytes
 
 from shoalkit.cluster_configs.allocation import Allocation
 from shoalkit.cluster_configs.settings import Site
-from shoalkit.errors import InputError
+from shoalkit.cluster_configs.systems import SYSTEMS
+from shoalkit.errors import ClusterError, InputError
 from shoalkit.resources import memory_bytes, thread_count
 
 # Both are judgements. Threads of one worker wait for its GIL between kernels, and each further
@@ -19,14 +22,37 @@ MIN_WORKER_BYTES = 300_000_000  # about what a worker's libraries take
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 
+def within_nodes(site: Site) -> Site:
+    """The site with our default cores and memory lowered to what the queue's nodes have."""
+    system, free = SYSTEMS.get(site.kind), {"cores", "memory"} - site.chosen
+    placed = site["job-extra-directives"] or site["resource-spec"] or site["processes"]
+    if system and free and not placed and not system.target_clusters(site.settings):
+        with suppress(ClusterError):  # submitting will say what is wrong
+            cores, memory = max(system.node_sizes(site["queue"]), default=(0, 0))
+            # A site that does not share out memory reports none, or 1 MiB.
+            most = {"cores": cores, "memory": memory if memory >= MIN_WORKER_BYTES else 0}
+            lowered = {key: min(site[key], most[key]) for key in free if most[key]}
+            return replace(site, settings=site.settings | lowered)
+    return site
+
+
 def with_layout(site: Site) -> Site:
     """The site with its cores, memory, processes and jobs all decided."""
-    cores, memory, jobs = site["cores"], site["memory"], site["jobs"]
-    if site.kind == "allocation":
-        nodes = Allocation.nodes()
-        least = min(nodes, key=lambda node: node.cores)
-        cores, memory = cores or least.cores, memory or least.memory
-        jobs = len(nodes[:jobs])
+    if site.kind != "allocation":
+        return replace(site, settings=site.settings | _split(site, site["cores"], site["memory"]))
+    shares = []
+    for node in Allocation.nodes()[: site["jobs"]]:
+        memory = min(filter(None, [site["memory"], node.memory]), default=None)
+        share = _split(site, min(site["cores"] or node.cores, node.cores), memory)
+        if memory is None:  # Dask takes this share of what it finds on that node
+            fraction = f"--memory-limit={1 / share['processes']:.4f}"
+            share["worker-extra-args"] = [fraction, *(site["worker-extra-args"] or [])]
+        shares.append(share)
+    settings = site.settings | {"jobs": len(shares)}
+    return replace(site, settings=settings | shares[0], shares=[settings | s for s in shares])
+
+
+def _split(site: Site, cores: int | None, memory: int | None) -> dict[str, Any]:
     cores, memory = cores or thread_count(), memory or memory_bytes()
     divisors = [n for n in range(1, cores + 1) if cores % n == 0]
     processes = site["processes"]
@@ -42,5 +68,4 @@ def with_layout(site: Site) -> Site:
             f"memory: {format_bytes(memory // processes)} for each worker is too little; "
             f"one needs {MIN_WORKER_BYTES // 10**6}MB to start"
         )
-    decided = {"cores": cores, "memory": memory, "processes": processes, "jobs": jobs}
-    return replace(site, settings=site.settings | decided)
+    return {"cores": cores, "memory": memory, "processes": processes}

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import secrets
+import shlex
 import shutil
 import socket
 import time
@@ -14,12 +16,18 @@ from pathlib import Path
 import psutil
 from distributed import Security
 
+from shoalkit.cluster_configs import route
 from shoalkit.cluster_configs.settings import LAUNCHERS, Site
 from shoalkit.cluster_configs.systems.base import BatchSystem
 from shoalkit.errors import ClusterError, InputError
 
 # A run on another host is dead if its record is this old: 20 of its saves have been missed.
 STALE_RECORD_SECONDS = 600
+# Variables that describe one job, host, login or shell, and so are not passed on to workers.
+LOCAL_VARIABLES = re.compile(
+    r"(PBS|SLURMD?|SRUN|PMIX?|SSH)_.*|.*_VISIBLE_DEVICES|NCPUS|ENVIRONMENT|HOST(NAME)?|TMPDIR"
+    r"|XDG_(RUNTIME|SESSION).*|KRB5CCNAME|DISPLAY|(OLD)?PWD|SHLVL|SECONDS|(BASH|SHELL)OPTS|E?UID|PPID|_"
+)
 
 
 def state_folder() -> Path:
@@ -38,6 +46,18 @@ def _started(pid: int) -> float | None:
     return None
 
 
+def exported_environment() -> str:
+    """Shell lines that give a job this process's variables, and functions such as `module`."""
+    lines = []
+    for name, value in os.environ.items():
+        if function := re.fullmatch(r"BASH_FUNC_([\w.-]+)(%%|\(\))", name):
+            definition = f"{function[1]} {value}\nexport -f {function[1]}"
+            lines.append(f'[ -z "$BASH_VERSION" ] || eval {shlex.quote(definition)}')
+        elif re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not LOCAL_VARIABLES.fullmatch(name):
+            lines.append(f"export {name}={shlex.quote(value)}")
+    return "\n".join([*lines, ""])
+
+
 @dataclass
 class Run:
     """One use of `open_cluster` with jobs. The driver is the process that called it."""
@@ -50,6 +70,8 @@ class Run:
     pid: int
     started: float
     jobs: list[str] = field(default_factory=list)
+    clusters: list[str] = field(default_factory=list)  # other ones that it may submit to
+    controller: str = ""  # one home folder may serve several sites
 
     @classmethod
     def plan(cls, site: Site, token: str | None = None) -> "Run":
@@ -58,7 +80,11 @@ class Run:
         shared = _folder(site["shared-temp-directory"] or str(state_folder()))
         logs = _folder(site["log-directory"]) if site["log-directory"] else shared / f"{name}.logs"
         driver = socket.gethostname(), os.getpid(), _started(os.getpid()) or 0.0
-        return cls(name, site.kind, str(shared / f"{name}.keys"), str(logs), *driver)
+        clusters = LAUNCHERS[site.kind].target_clusters(site.settings)
+        return cls(name, site.kind, str(shared / f"{name}.keys"), str(logs), *driver, [], clusters)
+
+    def system(self) -> BatchSystem:
+        return LAUNCHERS[self.kind](self.name, self.clusters)
 
     @property
     def record(self) -> Path:
@@ -68,6 +94,15 @@ class Run:
     def key_files(self) -> tuple[Path, Path]:
         return Path(self.keys, "certificate.pem"), Path(self.keys, "key.pem")
 
+    @property
+    def route_script(self) -> Path:
+        return Path(self.keys, "route.py")
+
+    @property
+    def environment(self) -> Path:
+        """A private file, since `qsub -V` would show the variables to whoever runs qstat."""
+        return Path(self.keys, "environment.sh")
+
     def worker_name(self, number: int) -> str:
         return f"{self.name}-{number}"
 
@@ -75,15 +110,22 @@ class Run:
         return Path(self.logs, f"{self.worker_name(number)}.log")
 
     def create(self, security: Security) -> None:
+        system = LAUNCHERS[self.kind]
+        with suppress(ClusterError):
+            self.controller = system.controller()
         try:
             self.record.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.save()
             Path(self.logs).mkdir(0o700, parents=True, exist_ok=True)
             Path(self.keys).mkdir(0o700, parents=True)
             texts = security.tls_worker_cert, security.tls_worker_key
-            for path, text in zip(self.key_files, texts, strict=True):
+            contents = dict(zip(self.key_files, texts, strict=True))
+            contents[self.route_script] = Path(route.__file__).read_text()
+            if not system.passes_environment:
+                contents[self.environment] = exported_environment()
+            for path, text in contents.items():
                 path.touch(0o600)
-                path.write_text(text)
+                path.write_bytes(os.fsencode(text))
         except OSError as error:
             raise InputError(
                 f"cannot write {error.filename} ({error.strerror}); see shared-temp-directory, "
@@ -105,7 +147,9 @@ class Run:
 
     def killed(self) -> bool:
         if self.host != socket.gethostname():
-            return time.time() - self.record.stat().st_mtime > STALE_RECORD_SECONDS
+            stale = time.time() - self.record.stat().st_mtime > STALE_RECORD_SECONDS
+            # Another site's queue would look empty from here, whatever it holds.
+            return stale and (not self.controller or self.controller == self.system().controller())
         started = _started(self.pid)
         return started is None or abs(started - self.started) > 2
 
@@ -118,7 +162,7 @@ def clean(kind: str | None = None, this_host: bool = False) -> Iterator[tuple[st
             run = Run(**json.loads(path.read_text()))
             elsewhere = this_host and run.host != socket.gethostname()
             if kind in (None, run.kind) and not elsewhere and run.killed():
-                yield run.name, run.end(LAUNCHERS[run.kind](run.name))
+                yield run.name, run.end(run.system())
         except FileNotFoundError:
             continue  # it has just ended
         except (ClusterError, KeyError, TypeError, ValueError) as error:

@@ -13,8 +13,8 @@ from shoalkit.cluster_configs.settings import LAUNCHERS, Site
 from shoalkit.errors import InputError
 
 
-def job_script(site: Site, run: Run, number: int, address: str) -> str:
-    """The script of a run's job `number`, whose workers report to `address`."""
+def job_script(site: Site, run: Run, number: int, *addresses: str) -> str:
+    """The script of a run's job `number`, whose workers use the first address that works."""
     config: dict[str, Any] = site.dask_config | {"distributed.worker.http.routes": []}
     exports = ONE_THREAD | {
         "DASK_" + key.upper().replace(".", "__").replace("-", "_"): str(value)
@@ -23,21 +23,29 @@ def job_script(site: Site, run: Run, number: int, address: str) -> str:
     system, python = LAUNCHERS[site.kind], site["python"] or sys.executable
     own = system.job_settings(site.settings, str(run.log(number)))
     settings = site.settings | own
-    for key in ("job-script-prologue", "job-extra-directives", "job-directives-skip"):
+    python = shlex.quote(python) if Path(python).exists() else python
+    find_route = shlex.join([str(run.route_script), *map(str, run.key_files), *addresses])
+    settings["job-script-prologue"] = [
+        *own.get("job-script-prologue", []),
+        *([] if system.passes_environment else [f". {shlex.quote(str(run.environment))}"]),
+        *(site["job-script-prologue"] or []),
+        *(f"export {name}={shlex.quote(value)}" for name, value in exports.items()),
+        f"scheduler=$({python} {find_route}) || exit",
+    ]
+    for key in ("job-extra-directives", "job-directives-skip"):
         settings[key] = own.get(key, []) + (site[key] or [])
-    settings["job-script-prologue"] += [f"export {k}={shlex.quote(v)}" for k, v in exports.items()]
     settings |= {
         **{key: site[key] and shlex.quote(site[key]) for key in ("queue", "account")},
         **{key: site[key] and _word(site[key]) for key in ("interface", "local-directory")},
         "name": run.name,
         "walltime": site["walltime"] and _clock(site["walltime"]),
-        "python": shlex.quote(python) if Path(python).exists() else python,
+        "python": python,
         "death-timeout": f"{site['death-timeout']:g}",
         "log-directory": None,
         "worker-command": "distributed.cli.dask_worker",
         "worker-extra-args": _worker_arguments(site, run),
     }
-    return render(system.job_class, shlex.quote(address), run.worker_name(number), settings)
+    return render(system.job_class, '"$scheduler"', run.worker_name(number), settings)
 
 
 def lifetime(walltime: int) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from shoalkit.cluster_configs.systems import SYSTEMS
 from shoalkit.errors import InputError
 from shoalkit.resources import memory_bytes
 from shoalkit.words import unknown_key
+from shoalkit.yaml_files import read_yaml
 
 LAUNCHERS = SYSTEMS | {"allocation": Allocation}  # the kinds whose workers start from a script
 KINDS = ("local", *LAUNCHERS)
@@ -44,6 +45,14 @@ class Site:
     kind: str
     settings: dict[str, Any]  # by dask-jobqueue's names; sizes in bytes and times in seconds
     dask_config: dict[str, Any]  # the site file's other Dask settings, by dotted name
+    chosen: set[str] = field(default_factory=set, compare=False)  # the keys that are not defaults
+    shares: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # each node's settings, if they differ
+
+    def for_slot(self, slot: int) -> "Site":
+        """The site as the run's job number `slot`, from 0, and its replacements see it."""
+        return replace(self, settings=self.shares[slot]) if self.shares else self
 
     def __getitem__(self, key: str) -> Any:
         return self.settings.get(key)
@@ -62,16 +71,22 @@ def load_site(cluster: str | Path, **options: Any) -> Site:
         own = dask.config.get(f"jobqueue.{name}", None) or {}
         if kind == "local":  # dask-jobqueue's section of this name has job keys too
             own = {key: own[key] for key in own if key in defaults}
+        own = {key: own[key] for key in own if own[key] != JOBQUEUE_DEFAULTS.get(key)}
         layers.append((f"your Dask configuration (jobqueue.{name})", own))
+    if kind in LAUNCHERS:
+        layers.append(
+            (f"your environment's {kind} variables", LAUNCHERS[kind].environment_settings())
+        )
     layers += [(str(cluster), section), ("the options", options)]
 
     settings: dict[str, Any] = dict.fromkeys(defaults)
+    chosen = set()
     checks = _CHECKS | {"walltime": lambda value: _walltime(value, LAUNCHERS[kind].walltime_unit)}
     for source, layer in layers:
         for written, value in layer.items():
             key = str(written).replace("_", "-")
             key = ALIASES.get(key, key)
-            if value in (None, [], {}) or JOBQUEUE_DEFAULTS.get(key) == value:
+            if value in (None, [], {}):
                 continue
             if key not in defaults:
                 raise InputError(f"{source}: {unknown_key(written, defaults, f'a {kind} cluster')}")
@@ -79,20 +94,24 @@ def load_site(cluster: str | Path, **options: Any) -> Site:
                 settings[key] = checks.get(key, _text)(value)
             except ValueError as error:
                 raise InputError(f"{source}: {written}: {error}") from None
-    return Site(kind, settings, config)
+            if layer is not defaults:
+                chosen.add(key)
+    return Site(kind, settings, config, chosen)
 
 
 def _read(path: Path) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """A site file's kind, its section, and its other Dask settings."""
     try:
-        content = path.expanduser().read_bytes()
-        tree, texts = yaml.safe_load(content), yaml.load(content, yaml.BaseLoader)
+        root = read_yaml(path.expanduser())
     except OSError as error:
         raise InputError(
             f"the cluster {str(path)!r} is not one of {', '.join(KINDS)}, a scheduler's address "
             f"or a site file ({error.strerror})"
         ) from None
-    except yaml.YAMLError as error:
+    try:
+        tree: Any = root and yaml.SafeLoader("").construct_document(root)  # resolves merge keys
+        texts: Any = root and yaml.BaseLoader("").construct_document(root)
+    except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
     sections = tree.pop("jobqueue", None) if isinstance(tree, dict) else None
     if not isinstance(sections, dict) or len(sections) != 1:

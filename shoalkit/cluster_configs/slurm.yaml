@@ -19,7 +19,7 @@ jobqueue:
     shebang: "#!/usr/bin/env bash"
     job-script-prologue: []       # shell lines, such as ["module load python/3.12"]
     python: null                  # null: the Python that runs shoalkit
-    interface: null               # a network shared with the login node, such as ib0
+    interface: null               # such as ib0; null: the best that reaches the scheduler
     local-directory: null         # node-local scratch, such as $TMPDIR
     worker-extra-args: []
     death-timeout: 60             # seconds for which a worker tries to reach the scheduler

@@ -17,24 +17,21 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import psutil
 from distributed import Client, LocalCluster, Scheduler, Security, SpecCluster
 
-from shoalkit.cluster_configs.allocation import Allocation
+from shoalkit.cluster_configs import route
 from shoalkit.cluster_configs.jobqueue import job_class
-from shoalkit.cluster_configs.layout import ONE_THREAD, with_layout
+from shoalkit.cluster_configs.layout import ONE_THREAD, with_layout, within_nodes
+from shoalkit.cluster_configs.network import http_routes, scheduler_options
 from shoalkit.cluster_configs.runs import Run, clean
 from shoalkit.cluster_configs.script import job_script
 from shoalkit.cluster_configs.settings import Site, load_site
-from shoalkit.cluster_configs.supervisor import JobSupervisor
-from shoalkit.cluster_configs.systems import SYSTEMS
+from shoalkit.cluster_configs.supervisor import BLOCKED_ADVICE, JobSupervisor
 from shoalkit.errors import ClusterError, InputError
 from shoalkit.progress import stage
 from shoalkit.resources import thread_count
 from shoalkit.waiting import WaitPolicy, set_wait_policy, wait_for
 
-SCHEDULER_ROUTES, WORKER_ROUTES = (f"distributed.{r}.http.routes" for r in ("scheduler", "worker"))
-DASHBOARD_ROUTES = ["distributed.http.scheduler.info", "distributed.http.statics"]
 # Sampling that only the dashboard shows, and that takes the GIL from the workers' threads.
 WITHOUT_DASHBOARD = {
     "distributed.worker.profile.enabled": False,
@@ -92,7 +89,7 @@ def open_cluster(
         if is_address(cluster):
             client = _attach(stack, str(cluster), dashboard=dashboard or None, **options)
         else:
-            site = resolve(cluster, dashboard=dashboard, **options)
+            site = with_layout(within_nodes(_requested(cluster, dashboard=dashboard, **options)))
             stack.enter_context(dask.config.set(site.dask_config))
             client = (_local if site.kind == "local" else _jobs)(stack, site, dashboard)
         yield client
@@ -102,15 +99,19 @@ def is_address(cluster: str | Path) -> bool:
     return bool(re.fullmatch(r"\w+://.+|[\w.-]+:\d+|.+\.json", str(cluster)))
 
 
-def resolve(
+def resolve(cluster: str | Path, **options: Any) -> Site:
+    """The complete settings that `open_cluster` would use, without asking the queue."""
+    return with_layout(_requested(cluster, **options))
+
+
+def _requested(
     cluster: str | Path, threads: int | None = None, dashboard: bool = False, **options: Any
 ) -> Site:
-    """The complete settings that `open_cluster` would use."""
     if threads is not None and options.get("cores") is None:
         options["cores"] = thread_count(threads)
     if isinstance(options.get("memory"), int):  # bytes, as everywhere in the Python API
         options["memory"] = f"{options['memory']}B"
-    site = with_layout(load_site(cluster, **options))
+    site = load_site(cluster, **options)
     stock = dask.config.merge(*dask.config.defaults)
     for key, value in {} if dashboard else WITHOUT_DASHBOARD.items():
         if dask.config.get(key) == dask.config.get(key, config=stock):
@@ -140,8 +141,11 @@ def _attach(stack: ExitStack, address: str, **options: Any) -> Client:
 
 
 def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
-    options = _scheduler_options(site, dashboard)
-    with _routes(dashboard), _worker_environment():
+    options = scheduler_options(site, dashboard)
+    # Dask would write off a worker that takes over 15 s to restart, and never replace it.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1000 days"})
+    stack.enter_context(patient)
+    with http_routes(dashboard), _worker_environment():
         cluster = LocalCluster(
             n_workers=site["processes"],
             threads_per_worker=site["cores"] // site["processes"],
@@ -167,9 +171,8 @@ def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
 def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
     run, security = Run.plan(site), Security.temporary()
     job_script(site, run, 1, "")  # refuse what cannot be written before anything starts
-    options = _scheduler_options(site, dashboard) | {"security": security, "protocol": "tls"}
-    name, batch = run.name, SYSTEMS.get(site.kind)
-    system, served = batch(name) if batch else Allocation(name, site["cores"]), False
+    options = scheduler_options(site, dashboard) | {"security": security, "protocol": "tls"}
+    system, served = run.system(), False
     if (command := job_class(system.job_class).submit_command) and not shutil.which(command):
         raise ClusterError(f"{command} was not found; is this a login node of a {site.kind} site?")
     with suppress(ClusterError):  # `cluster clean` reports these
@@ -189,7 +192,7 @@ def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
 
     run.create(security)
     try:
-        with _routes(dashboard):
+        with http_routes(dashboard):
             spec = {"cls": Scheduler, "options": options}
             cluster = SpecCluster(scheduler=spec, security=security, silence_logs=logging.CRITICAL)
     except RuntimeError as error:
@@ -199,8 +202,10 @@ def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
     def workers() -> list[str]:
         return [facts["name"] for facts in list(cluster.scheduler_info["workers"].values())]
 
-    address = options.get("contact_address") or cluster.scheduler_address
-    jobs = JobSupervisor(site, run, system, address, workers)
+    addresses = [listener.contact_address for listener in cluster.scheduler.listeners]
+    if contact := options.get("contact_address"):
+        addresses = [contact]
+    jobs = JobSupervisor(site, run, system, addresses, workers)
     stack.callback(_signals(UNINTERRUPTED)(jobs.stop))
     jobs.start()
     set_wait_policy(client, WaitPolicy(site["wait"], lambda: not jobs.is_alive(), jobs.explain))
@@ -208,26 +213,22 @@ def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
         wait_for(client, [client.submit(int, pure=False)], lambda: report(0, jobs.summary()))
         report(0, f"jobs {run.name}")
     served = True
+    _check_way_back(run, cluster.scheduler_info["workers"])
     return client
 
 
-def _scheduler_options(site: Site, dashboard: bool) -> dict[str, Any]:
-    options = {"port": 0, **(site["scheduler-options"] or {})}
-    if not options.keys() & {"host", "interface"} and site["interface"]:
-        options["interface"] = site["interface"]
-    if options.get("interface") not in (None, *(present := psutil.net_if_addrs())):
-        raise InputError(
-            f"this host has no interface {options['interface']!r}, only {', '.join(present)}. If "
-            "compute nodes name theirs differently, set ours in scheduler-options."
-        )
-    # Dask always opens this port; without the dashboard it serves nothing.
-    port = str(options.get("dashboard_address") or 0).rpartition(":")[2] if dashboard else 0
-    return options | {"dashboard": dashboard, "dashboard_address": f"127.0.0.1:{port}"}
+def _check_way_back(run: Run, workers: dict[str, Any]) -> None:
+    """Passes call the workers directly, which a firewall may forbid in this direction alone."""
+    for address in list(workers)[:1]:
+        reason = route.failure(address, *map(str, run.key_files))
+        if reason and not _leaves(address, workers):
+            raise ClusterError(f"cannot reach the worker {address}: {reason}\n{BLOCKED_ADVICE}")
 
 
-def _routes(dashboard: bool) -> dask.config.set:
-    routes = list(DASHBOARD_ROUTES) if dashboard else []
-    return dask.config.set({SCHEDULER_ROUTES: routes, WORKER_ROUTES: []})
+def _leaves(address: str, workers: dict[str, Any]) -> bool:
+    """Whether a worker that does not answer turns out to be on its way out."""
+    time.sleep(2 * WORKER_EXIT_SECONDS)
+    return address not in workers
 
 
 def _connect(stack: ExitStack, cluster: SpecCluster, dashboard: bool) -> Client:

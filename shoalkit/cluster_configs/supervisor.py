@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from shoalkit.cluster_configs.route import NO_ROUTE
 from shoalkit.cluster_configs.runs import Run
 from shoalkit.cluster_configs.script import job_script, lifetime
 from shoalkit.cluster_configs.settings import Site
-from shoalkit.cluster_configs.systems.base import BatchSystem
+from shoalkit.cluster_configs.systems.base import CONFIRMING_REPLIES, BatchSystem
 from shoalkit.errors import ClusterError
 
 # These are judgements: prompt after a change, and light on a controller that all users share.
@@ -24,11 +25,15 @@ BACK_OFF_RESET_SECONDS = 600.0  # a job that served this long is replaced at onc
 MAX_FAILED_STARTS = 2  # jobs in a row that end without a worker; then the set-up is at fault
 LOG_TAIL_LINES = 15
 
-NETWORK_ADVICE = (
-    "Workers must reach the scheduler at {address}. If compute nodes use another network, name it "
-    "with --interface (often ib0; `ip -brief address` lists them). They must also see this Python "
-    "(--prologue can load modules) and {shared} (set shared-temp-directory if they cannot). "
+START_ADVICE = (
+    "Compute nodes must see this Python (--prologue can load modules) and {shared} (set "
+    "shared-temp-directory if they cannot), and have any --interface that you named. "
     "`shoalkit cluster check` tests a set-up."
+)
+BLOCKED_ADVICE = (
+    "This site seems to block connections between its compute nodes and this host. Submit a job "
+    "of your own that runs shoalkit with `--cluster allocation`. If you named an --interface or "
+    "scheduler-options, try without them."
 )
 QUEUE_ADVICE = (
     "Jobs are still in the queue. Allow more time with --wait, or ask for less with --cores, "
@@ -49,6 +54,8 @@ class Slot:
     number: int = 0
     state: str = "not submitted"
     connected: float | None = None  # when this job's first worker was seen
+    last_seen: float = 0.0  # when it last had a worker
+    unlisted: int = 0  # replies in a row from the queue that lacked it
     due: float = 0.0
     attempts: int = 0
     losses: int = 0
@@ -60,22 +67,29 @@ class JobSupervisor(threading.Thread):
     """Submits from its own thread, so that no signal comes between submitting and recording."""
 
     def __init__(
-        self, site: Site, run: Run, system: BatchSystem, address: str, names: Callable[[], list]
+        self,
+        site: Site,
+        run: Run,
+        system: BatchSystem,
+        addresses: list[str],
+        worker_names: Callable[[], list[str]],
     ) -> None:
         super().__init__(name="shoalkit-jobs", daemon=True)
         self.site, self.record, self.system = site, run, system
-        self.address, self.worker_names = address, names
+        self.addresses, self.worker_names = addresses, worker_names
         self.slots = [Slot() for _ in range(site["jobs"])]
         self.stopping = threading.Event()
         self.refusal: str | None = None  # why the very first job could not be submitted
         self.submitted = 0
+        self.served = False  # whether any worker has ever connected
+        self.unreachable = 0  # jobs that found no route to the scheduler
         self.last_ended: int | None = None
         half_life = lifetime(site["walltime"])[0] / 2 if site["walltime"] else math.inf
         self.steady = min(BACK_OFF_RESET_SECONDS, half_life)
 
     def run(self) -> None:
         before, since, polled, touched = None, 0.0, 0.0, 0.0
-        while not self.stopping.is_set() and not all(slot.given_up for slot in self.slots):
+        while not self.stopping.is_set() and not self._hopeless():
             for index, slot in enumerate(self.slots):
                 waiting = slot.job is None and not slot.given_up and time.monotonic() >= slot.due
                 if waiting and not self.stopping.is_set():
@@ -83,7 +97,7 @@ class JobSupervisor(threading.Thread):
                 if self.refusal:
                     return
             now, absent = time.monotonic(), self._without_workers()
-            if (jobs := [slot.job for slot in absent]) != before:
+            if (jobs := [(slot.job, slot.state, slot.unlisted) for slot in absent]) != before:
                 before, since = jobs, now
             if absent and now - polled >= min(1 + (now - since) / 5, MAX_POLL_SECONDS):
                 polled = now
@@ -100,6 +114,24 @@ class JobSupervisor(threading.Thread):
         if self.is_alive():
             self.join()
 
+    def _blocked(self) -> bool:
+        return not self.served and self.unreachable >= MAX_FAILED_STARTS
+
+    def _hopeless(self) -> bool:
+        # On a blocked site, jobs that are still pending would fail in the same way.
+        return all(
+            slot.given_up or (self._blocked() and (not slot.job or self._pending(slot)))
+            for slot in self.slots
+        )
+
+    def _pending(self, slot: Slot) -> bool:
+        return bool(re.match(self.system.pending, slot.state))
+
+    def _log_tail(self, number: int) -> list[str]:
+        with suppress(OSError), self.record.log(number).open(errors="replace") as text:
+            return [f"  {line.rstrip()}" for line in deque(text, LOG_TAIL_LINES)]
+        return []
+
     def summary(self) -> str:
         states = [slot.state for slot in self.slots]
         return ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
@@ -112,19 +144,22 @@ class JobSupervisor(threading.Thread):
                 "Where compute nodes may not submit, use `--cluster allocation` inside a job."
             )
         lines = [f"job {s.job}: {s.state}" if s.job else s.state for s in self.slots[:10]]
-        numbers = [self.last_ended, *(slot.number for slot in self.slots)]
-        logs = [self.record.log(number) for number in numbers if number]
-        if log := next((log for log in logs if log.exists() and log.stat().st_size), None):
-            with log.open(errors="replace") as text:
-                tail = [f"  {line.rstrip()}" for line in deque(text, LOG_TAIL_LINES)]
-            lines += [f"The end of {log}:", *tail]
-        if any(re.search(self.system.never_starts, slot.state) for slot in self.slots):
-            lines.append("The queue cannot run such a job; see --cores, --memory and --walltime.")
-        elif any(re.match(self.system.pending, slot.state) for slot in self.slots):
+        for number in filter(None, [self.last_ended, *(slot.number for slot in self.slots)]):
+            if tail := self._log_tail(number):
+                lines += [f"The end of {self.record.log(number)}:", *tail]
+                break
+        if self.unreachable and not self.served:
+            lines.append(BLOCKED_ADVICE)
+        elif any(re.search(self.system.never_starts, slot.state) for slot in self.slots):
+            lines.append(
+                "The queue cannot run such a job; see --cores, --memory, --walltime, --queue and "
+                "--account."
+            )
+        elif any(map(self._pending, self.slots)):
             lines.append(QUEUE_ADVICE)
         elif any(slot.connected is None for slot in self.slots):
             shared = Path(self.record.keys).parent
-            lines.append(NETWORK_ADVICE.format(address=self.address, shared=shared))
+            lines.append(START_ADVICE.format(shared=shared))
         else:
             lines.append("Workers ran but were lost; see --memory, --walltime and `replacements`.")
         return "\n".join(lines)
@@ -136,7 +171,8 @@ class JobSupervisor(threading.Thread):
         absent = []
         for slot in self.slots:
             if slot.job and str(slot.number) in present:
-                slot.state, slot.connected = "RUNNING", slot.connected or time.monotonic()
+                slot.state, slot.last_seen, slot.unlisted = "RUNNING", time.monotonic(), 0
+                slot.connected, self.served = slot.connected or slot.last_seen, True
             elif slot.job:
                 absent.append(slot)
         return absent
@@ -146,7 +182,8 @@ class JobSupervisor(threading.Thread):
         slot.number, slot.attempts, slot.connected = self.submitted, slot.attempts + 1, None
         script = self.record.log(slot.number).with_suffix(".sh")
         try:
-            script.write_text(job_script(self.site, self.record, slot.number, self.address))
+            site = self.site.for_slot(index)
+            script.write_text(job_script(site, self.record, slot.number, *self.addresses))
             script.chmod(0o700)
             slot.job, slot.state = self.system.submit(script, index), "submitted"
         except (ClusterError, OSError) as error:
@@ -161,14 +198,26 @@ class JobSupervisor(threading.Thread):
     def _poll(self, absent: list[Slot]) -> None:
         states = self.system.states([slot.job for slot in absent if slot.job])
         for slot in absent:
+            slot.unlisted = 0 if slot.job in states else slot.unlisted + 1
             if slot.job in states:
                 unchanged, slot.state = slot.state == states[slot.job], states[slot.job]
                 slot.given_up = unchanged and bool(re.search(self.system.never_starts, slot.state))
-                continue
-            self.last_ended = slot.number
-            slot.failed_starts = 0 if slot.connected else slot.failed_starts + 1
-            how = "ended" if slot.connected else "ended before a worker connected"
-            self._lost(slot, f"job {slot.job} {how}")
+                # The batch system takes minutes to notice a dead node, and never a frozen worker.
+                if (
+                    slot.connected
+                    and time.monotonic() - slot.last_seen > self.site["death-timeout"]
+                ):
+                    with suppress(ClusterError):  # it is cancelled again when the run ends
+                        self.system.cancel([slot.job], force=True)
+                    self._ended(slot, "lost its workers")
+            elif slot.unlisted >= CONFIRMING_REPLIES:
+                self._ended(slot, "ended" if slot.connected else "ended before a worker connected")
+
+    def _ended(self, slot: Slot, how: str) -> None:
+        self.last_ended, slot.unlisted = slot.number, 0
+        slot.failed_starts = 0 if slot.connected else slot.failed_starts + 1
+        self.unreachable += any(NO_ROUTE in line for line in self._log_tail(slot.number))
+        self._lost(slot, f"job {slot.job} {how}")
 
     def _lost(self, slot: Slot, reason: str) -> None:
         now = time.monotonic()

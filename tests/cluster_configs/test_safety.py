@@ -1,7 +1,9 @@
 import os
 import re
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from pathlib import Path
 
 import dask
 import psutil
@@ -10,6 +12,8 @@ from distributed import Client, LocalCluster, Security
 
 from shoalkit import ClusterError, InputError, open_cluster
 from shoalkit.cluster_configs import guard
+from shoalkit.workflows.cluster import ClusterOptions
+from shoalkit.workflows.cluster_tools import check_cluster
 
 
 def status(port, path):
@@ -25,7 +29,7 @@ def assert_private(client):
     stranger.tls_ca_file = client.security.tls_ca_file
     for target, security in [(address, stranger), (address.replace("tls:", "tcp:"), None)]:
         with pytest.raises(OSError):
-            Client(target, security=security, timeout=1, set_as_default=False)
+            Client(target, security=security, timeout=0.3, set_as_default=False)
     for server in [info, *info["workers"].values()]:
         for path in ("/health", "/metrics", "/status", "/info/main/logs.html", "/json/counts.json"):
             assert status(server["services"]["dashboard"], path) == 404
@@ -46,17 +50,52 @@ def test_a_local_cluster_is_private(monkeypatch):
     assert dict(os.environ) == environment
 
 
-def test_a_slurm_cluster_is_private(slurm, tmp_path):
+@pytest.fixture
+def allocation(tmp_path, monkeypatch):
+    """A job of one node, this one, with an srun that just runs its script. Use it on `lo` only."""
+    Path("srun").write_text('#!/bin/sh\nfor script; do :; done\nexec "$script"\n')
+    Path("srun").chmod(0o700)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_JOB_CPUS_PER_NODE", "1")
+
+
+def test_a_cluster_of_jobs_is_private_and_starts_off_the_main_thread(allocation, tmp_path):
     odd = tmp_path / 'it\'s "100%j" #1'
-    site = slurm.site(**{"shared-temp-directory": str(odd)})
-    with open_cluster(site, log_dir=odd / "logs", scratch=odd / "scratch") as client:
-        assert_private(client)
-        [keys] = odd.glob("*.keys")
-        modes = [stat.S_IMODE(path.stat().st_mode) for path in (keys, *keys.iterdir())]
-        assert modes == [0o700, 0o600, 0o600]
-        assert (odd / "scratch").is_dir()
+    folders = {"shared_temp_directory": odd, "log_dir": odd / "logs", "scratch": odd / "scratch"}
+
+    def use():
+        with open_cluster("allocation", interface="lo", **folders) as client:
+            assert_private(client)
+            [keys] = odd.glob("*.keys")
+            assert stat.S_IMODE(keys.stat().st_mode) == 0o700
+            assert {stat.S_IMODE(path.stat().st_mode) for path in keys.iterdir()} == {0o600}
+            assert (odd / "scratch").is_dir()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(use).result()
     [log] = odd.glob("logs/*.log")
     assert "Start worker" in log.read_text()
+    assert not [*odd.glob("*.keys"), *tmp_path.rglob("*.json")]
+
+
+def test_check_names_another_version_and_an_invisible_path(allocation, tmp_path):
+    Path("old/zarr-0.1.dist-info").mkdir(parents=True)
+    Path("old/zarr-0.1.dist-info/METADATA").write_text("Name: zarr\nVersion: 0.1\n")
+    Path("data").touch()
+    prologue = [f"export PYTHONPATH={tmp_path}/old:$PYTHONPATH", "rm data"]
+    options = ClusterOptions("allocation", interface="lo", prologue=prologue)
+    with pytest.raises(ClusterError, match=r"here but 0\.1 on workers\nworkers cannot read .*data"):
+        list(check_cluster(options, [Path("data")]))
+
+
+def test_jobs_that_fail_are_given_up_with_their_log(allocation):
+    message = r"(?s)none will.*before a worker connected.*The end of.*no such module.*--prologue"
+    with (
+        pytest.raises(ClusterError, match=message),
+        open_cluster("allocation", interface="lo", prologue=["echo no such module; exit 1"]),
+    ):
+        pass
+    assert list(Path("state").rglob("*.log"))
 
 
 def test_the_dashboard_is_on_loopback_and_announced(capsys):

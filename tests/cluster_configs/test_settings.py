@@ -1,6 +1,8 @@
+import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 
 from shoalkit import InputError
 from shoalkit.cluster_configs.jobqueue import job_class
+from shoalkit.cluster_configs.runs import exported_environment
 from shoalkit.cluster_configs.script import lifetime
 from shoalkit.cluster_configs.settings import load_site
 from shoalkit.cluster_configs.start import resolve
@@ -110,14 +113,6 @@ def test_cores_are_split_among_processes(kind, threads, memory, processes):
     assert resolve(kind, threads=threads, memory=memory)["processes"] == processes
 
 
-def test_an_allocation_gives_the_size(monkeypatch):
-    for name, value in {"JOB_CPUS_PER_NODE": "32(x2),16", "JOB_NUM_NODES": "3"}.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
-    monkeypatch.setenv("SLURM_MEM_PER_CPU", "1024")
-    found = resolve("allocation")
-    assert (found["jobs"], found["cores"], found["memory"]) == (3, 16, 16 * 2**30)
-
-
 @pytest.mark.parametrize(
     ("kind", "prefix", "expected"),
     [
@@ -163,12 +158,25 @@ def test_paths_stay_text(tmp_path):
     assert not Path("ran").exists()
 
 
-def test_loading_dask_jobqueue_leaves_ctrl_c_alone(monkeypatch):
+@pytest.mark.parametrize("main_thread", [True, False])
+def test_loading_dask_jobqueue_leaves_ctrl_c_alone(monkeypatch, main_thread):
     for name in [name for name in sys.modules if name.startswith("dask_jobqueue")]:
         monkeypatch.delitem(sys.modules, name)
     before = signal.getsignal(signal.SIGINT)
-    assert job_class.__wrapped__("slurm.SLURMJob").submit_command == "sbatch"
+    with ThreadPoolExecutor(1) as pool:
+        [loaded] = (map if main_thread else pool.map)(job_class.__wrapped__, ["slurm.SLURMJob"])
+    assert loaded.submit_command == "sbatch"
     assert signal.getsignal(signal.SIGINT) is before
+
+
+def test_the_exported_environment_restores_text_and_functions(monkeypatch):
+    for name, value in {"ODD": "it's\n$(touch ran)", "PBS_JOBID": "7", "not a name": "x"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("BASH_FUNC_module%%", '() { echo "loads $1"\n}')
+    Path("environment.sh").write_text(exported_environment())
+    code = '. ./environment.sh; echo "$ODD$PBS_JOBID"; bash -c "module x"'
+    said = subprocess.check_output([shutil.which("bash"), "-c", code], env={}, text=True)
+    assert said == "it's\n$(touch ran)\nloads x\n"
 
 
 def test_writing_a_script_leaves_the_dask_configuration_alone():

@@ -19,6 +19,10 @@ from shoalkit.errors import ClusterError
 
 COMMAND_TIMEOUT_SECONDS = 120  # above the 100 s at which slurm.conf(5) warns of MessageTimeout
 CANCEL_TIMEOUT_SECONDS = 60  # twice SLURM's default KillWait
+# These are judgements. A controller that restarts or fails over can answer with an empty list.
+CONFIRMING_REPLIES = 2  # in a row, before a job that is not listed counts as ended
+RETRY_SECONDS = 5  # between requests to cancel the same job
+MAX_FAILED_REPLIES = 5  # while cancelling; then the run's record is left for `cluster clean`
 
 
 class Node(NamedTuple):
@@ -26,7 +30,7 @@ class Node(NamedTuple):
 
     cores: int
     memory: int | None  # bytes, if the batch system tells
-    launcher: list[str]  # runs a program there; `{cores}` stands for the cores that it may use
+    launcher: list[str]  # the start of a command that runs a program there
 
 
 class BatchSystem(ABC):
@@ -35,11 +39,12 @@ class BatchSystem(ABC):
     sections: tuple[str, ...]  # of `jobqueue` settings; each overrides the one before
     job_class: str  # in dask-jobqueue, as MODULE.CLASS
     walltime_unit = 1  # seconds that a walltime of "1" stands for
+    passes_environment = False  # whether a job starts with the variables of whoever submits it
     # Patterns for the states of a job that waits its turn, and of one that the queue cannot run.
     pending = never_starts = "(?!)"
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, clusters: Collection[str] = ()) -> None:
+        self.name, self.clusters = name, clusters
 
     @staticmethod
     @abstractmethod
@@ -52,10 +57,34 @@ class BatchSystem(ABC):
 
     @abstractmethod
     def states(self, ids: Collection[str]) -> dict[str, str]:
-        """The state of each of the run's jobs that has not ended."""
+        """The state of each of the run's jobs that has not ended, also of those not in `ids`."""
 
     @abstractmethod
-    def cancel(self, ids: Collection[str]) -> None: ...
+    def cancel(self, ids: Collection[str], force: bool = False) -> None:
+        """Ask for these jobs to end; with `force`, even if their node does not answer."""
+
+    def cancel_unseen(self, ids: Collection[str]) -> None:  # noqa: B027
+        """Cancel the run's jobs while they cannot be listed, if that can harm no other job."""
+
+    @staticmethod
+    def environment_settings() -> dict[str, str]:
+        """The settings that the system's own environment variables make."""
+        return {}
+
+    @staticmethod
+    def target_clusters(settings: dict[str, Any]) -> list[str]:
+        """The other clusters that these settings may send jobs to."""
+        return []
+
+    @staticmethod
+    def controller() -> str:
+        """A name for the batch system that this host talks to, if job ids do not tell."""
+        return ""
+
+    @staticmethod
+    def node_sizes(queue: str | None) -> list[tuple[int, int]]:
+        """The cores and bytes of memory of each kind of node that a job could get."""
+        return []
 
     @staticmethod
     def nodes() -> list[Node]:
@@ -64,32 +93,51 @@ class BatchSystem(ABC):
 
     def cancel_and_wait(self, ids: Collection[str]) -> list[str]:
         """Cancel the run's jobs and wait until they have left the queue; return those it had."""
-        jobs = left = self.states(ids)
-        deadline, pause = time.monotonic() + CANCEL_TIMEOUT_SECONDS, 0.1
-        if jobs:
-            with suppress(ClusterError):  # one may just have ended; the queue is checked below
-                self.cancel(jobs)
-        while left:
-            if time.monotonic() > deadline:
-                raise ClusterError(f"these jobs are still in the queue: {', '.join(left)}")
-            time.sleep(pause := min(1.5 * pause, 5))
-            left = self.states(ids)
-        return list(jobs)
+        jobs: dict[str, str] = {}
+        started, pause, empty, failed, cancelled = time.monotonic(), 0.2, 0, 0, -math.inf
+        while True:
+            try:
+                left = self.states([*ids, *jobs])
+            except ClusterError:
+                with suppress(ClusterError):
+                    self.cancel_unseen(ids)
+                empty, failed = 0, failed + 1
+                if failed == MAX_FAILED_REPLIES:
+                    raise
+            else:
+                empty = 0 if left else empty + 1
+                if empty == CONFIRMING_REPLIES:
+                    return list(jobs)
+                if left and time.monotonic() - started > CANCEL_TIMEOUT_SECONDS:
+                    raise ClusterError(f"these jobs are still in the queue: {', '.join(left)}")
+                if left.keys() - jobs.keys() or (
+                    left and time.monotonic() > cancelled + RETRY_SECONDS
+                ):
+                    with suppress(ClusterError):  # one may just have ended; the next reply tells
+                        self.cancel(left, force=left.keys() <= jobs.keys())
+                    jobs, cancelled = jobs | left, time.monotonic()
+            time.sleep(0.3 if empty else (pause := min(1.5 * pause, 3)))
 
 
 def call(*command: str, harmless: str | None = None, **options: Any) -> str:
-    """A command's output. It may fail if every line of its error output matches `harmless`."""
+    """A command's output. It may fail with error lines that all match `harmless`."""
     # Its own session keeps Ctrl-C from ending it halfway through a submission.
-    options |= {"timeout": COMMAND_TIMEOUT_SECONDS, "start_new_session": True}
+    options = {"timeout": COMMAND_TIMEOUT_SECONDS, "start_new_session": True, **options}
     try:
-        done = subprocess.run(command, capture_output=True, errors="replace", **options)
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", **options
+        )
     except FileNotFoundError:
         raise ClusterError(f"{command[0]} was not found; is this a login node?") from None
-    except subprocess.TimeoutExpired:
-        raise ClusterError(f"{command[0]} gave no answer in {COMMAND_TIMEOUT_SECONDS} s") from None
+    except OSError as error:
+        raise ClusterError(f"{command[0]} could not be run: {error}") from None
+    except subprocess.TimeoutExpired as error:
+        raise ClusterError(f"{command[0]} gave no answer in {error.timeout:.0f} s") from None
     errors = done.stderr.strip().splitlines()
-    if done.returncode and not (harmless and all(re.search(harmless, line) for line in errors)):
-        raise ClusterError(f"{command[0]} failed: {(done.stderr or done.stdout).strip()}")
+    excused = harmless and errors and all(re.search(harmless, line) for line in errors)
+    if done.returncode < 0 or (done.returncode and not excused):
+        reason = (done.stderr or done.stdout).strip() or f"exit code {done.returncode}"
+        raise ClusterError(f"{command[0]} failed: {reason}")
     return done.stdout
 
 
