@@ -1,7 +1,7 @@
 """Where unfinished work lives, so that a killed run harms nothing and leaks nothing.
 
-A run owns a folder for as long as it holds that folder's lock. The system frees the lock when the
-run dies, and whoever takes it next clears up.
+A run owns a folder for as long as it holds that folder's lock. The lock is freed when the run
+dies, and whoever takes it next clears up.
 """
 
 import atexit
@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Protocol
 from uuid import uuid4
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from shoalkit.errors import InputError
+from shoalkit.io.output.locks import locked
 
 
 class OutputLog(Protocol):
@@ -30,22 +31,11 @@ class OutputLog(Protocol):
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    lock = folder.with_name(f"{folder.name}.lock")
-    with FileLock(lock, timeout=0, thread_local=False):
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                lock.unlink()
-
-
-@contextmanager
-def exclusive(path: Path, output: object) -> Iterator[None]:
+def exclusive(path: Path, output: object) -> Iterator[Callable[[], bool]]:
     """Hold the lock beside `path` while writing `output`, or say why that cannot be done."""
     try:
-        with _locked(path):
-            yield
+        with locked(path) as held:
+            yield held
     except Timeout:
         raise InputError(f"another run is writing {output}") from None
     except OSError as error:
@@ -119,6 +109,8 @@ def claim(
             raise InputError(f"the output {output} would overwrite or change the input {name}")
 
     def check() -> None:
+        if not held():
+            raise InputError(f"another run took over {output} while this one was stopped")
         if path.exists() and not is_ours(path):
             raise InputError(f"{output} exists and is not shoalkit's, so it will not be replaced")
         if path.exists() and not (overwrite or (log and log.wrote(path))):
@@ -126,7 +118,7 @@ def claim(
 
     folder = path.parent / f".{path.name}.work"
     space = Workspace(path, folder, folder / uuid4().hex, check, log)
-    with exclusive(folder, output):
+    with exclusive(folder, output) as held:
         folder.mkdir(exist_ok=True)
         try:
             space.tidy()
@@ -134,19 +126,20 @@ def claim(
             space.run.mkdir()
             yield space
         finally:
-            space.tidy()
-            with suppress(OSError):
-                folder.rmdir()
+            if held():
+                space.tidy()
+                with suppress(OSError):
+                    folder.rmdir()
 
 
 def temporary_folder(parent: str | os.PathLike[str] | None = None) -> Path:
     """A private folder that lasts until this process ends. Those of dead processes are removed."""
     root = Path(parent or tempfile.gettempdir()).expanduser().resolve()
     for stale in root.glob("shoalkit-scratch-" + "?" * 32):
-        with suppress(OSError), _locked(stale):
+        with suppress(OSError), locked(stale, wait=False):
             shutil.rmtree(stale)
     folder, held = root / f"shoalkit-scratch-{uuid4().hex}", ExitStack()
-    held.enter_context(_locked(folder))
+    held.enter_context(locked(folder, shared=False))
     folder.mkdir(0o700)
     held.callback(shutil.rmtree, folder, ignore_errors=True)
     atexit.register(held.close)
