@@ -6,7 +6,6 @@ from itertools import pairwise
 from uuid import uuid4
 
 import numpy as np
-import pandas as pd
 
 from shoalkit.budget import Budget
 from shoalkit.errors import InputError
@@ -48,7 +47,9 @@ class Requests:
     ) -> None:
         """`codes` are places in `names`."""
         known, numbers = self.services, np.zeros(len(names), np.int32)
-        for code in pd.unique(codes).tolist():  # not the names on unreadable lines
+        for code in np.flatnonzero(
+            np.bincount(codes)
+        ).tolist():  # not the names on unreadable lines
             if (name := names[code]) not in known:
                 self._name_bytes += SERVICE_BYTES + 4 * len(name)
             numbers[code] = known.setdefault(name, len(known))
