@@ -28,6 +28,7 @@ class Features:
     labels: dict[str, np.ndarray] = field(default_factory=dict)
     units: np.ndarray | None = None  # of each feature's values; "" where unknown
     numbered: bool = True  # whether there are no labels, or just a table's 0, 1, 2...
+    separate: bool = False  # whether they are known to be different things, whatever their labels
 
     @classmethod
     def of_columns(cls, columns: Iterable[Any]) -> Self:
@@ -49,13 +50,14 @@ class Features:
         size, along = data.sizes[dim], {n: c for n, c in data.coords.items() if c.dims == (dim,)}
         units = along.pop("units").values if "units" in along else data.attrs.get("units")
         units = None if units is None else np.broadcast_to(units, size).astype(str).astype(object)
+        separate = data.attrs.get("separate_quantities", False)
         if dim not in data.indexes:
             labels = {str(name): _plain(coord.to_index()) for name, coord in along.items()}
-            return cls(size, labels, units, not labels)
+            return cls(size, labels, units, not labels, separate)
         columns = cls.of_columns(data.indexes[dim])
         # On a grid's own dimension, 0, 1, 2... are hours or levels like any other.
         table = dim == "feature" or hasattr(data.indexes[dim], "step")
-        return cls(size, columns.labels, units, columns.numbered and table)
+        return cls(size, columns.labels, units, columns.numbered and table, separate)
 
     def coords(self) -> dict[str, Any]:
         """The coordinates from which `of_xarray` gives these features back."""
@@ -73,7 +75,7 @@ class Features:
         """Whether the features are different things, not one thing at several places or times."""
         names: Any = self.names or self.labels.get("variable", np.empty(0))
         # A header such as 0.5, 2024-01-31 or t17 is a coordinate written as text.
-        return len({re.sub(r"[-+\d.:\s]", "", str(name)) for name in names}) > 1
+        return self.separate or len({re.sub(r"[-+\d.:\s]", "", str(name)) for name in names}) > 1
 
     def take(self, places: np.ndarray) -> Self:
         labels = {name: values[places] for name, values in self.labels.items()}

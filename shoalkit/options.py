@@ -100,6 +100,14 @@ class FitOptions(EstimatorOptions):
             given["feature_weights"] = _weights(self.feature_weights)
         return given
 
+    def estimator(self, make: Any, **defaults: Any) -> Any:
+        estimator = super().estimator(make, **defaults)
+        # Weights given as numbers are the user's own choice of units.
+        weighed = isinstance(self.settings().get("feature_weights"), list | dict)
+        if self.standardize is None and not (estimator.standardize or weighed):
+            estimator.standardize = "auto"
+        return estimator
+
 
 class FitCommand(NamedTuple):
     """The command that fits an estimator."""

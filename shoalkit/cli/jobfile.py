@@ -10,8 +10,7 @@ import yaml
 from shoalkit.errors import InputError
 from shoalkit.options import OPTION_NAMES
 from shoalkit.words import unknown_key
-
-MOST_BYTES = 2**22  # room for a list of 100,000 paths of 40 characters
+from shoalkit.yaml_files import read_yaml
 
 
 class JobFile:
@@ -70,16 +69,9 @@ class JobFile:
 
     def _pairs(self) -> list[tuple[yaml.Node, yaml.Node]]:
         try:
-            with self.path.open("rb") as file:
-                content = file.read(MOST_BYTES + 1)
-            if len(content) > MOST_BYTES:
-                raise self.error(f"a job file holds at most {MOST_BYTES >> 20} MiB")
-            root = yaml.compose(content, yaml.SafeLoader)
+            root = read_yaml(self.path)
         except OSError as error:
             raise self.error(f"cannot be read: {error.strerror}") from None
-        except yaml.YAMLError as error:
-            problem = str(error).replace("<byte string>", str(self.path))
-            raise self.error(f"not valid YAML: {problem}") from None
         if not isinstance(root, yaml.MappingNode):
             raise self.error("a job file has lines of `key: value`, such as `command: kmeans`")
         return root.value

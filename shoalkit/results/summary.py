@@ -32,6 +32,7 @@ SILHOUETTES = {
     0.5: "are compact, but may touch",
     0.25: "touch or overlap",
 }
+STANDARDIZED = "columns were standardised, since the widest alone would decide the clusters"
 K_AT_EDGE = "best k is at the edge of the range searched; a wider range may do better"
 
 # What marks a cluster out: an arrow or nothing, a name, and its value.
@@ -71,6 +72,7 @@ class Summary:
     k_at_edge: bool | None = None
     inertia: float | None = None
     n_iter: int | None = None
+    standardized: bool | None = None  # where that was left to the data
     feature_weights: dict[str, float] | None = None
     agreement: dict[str, float] | None = None
     profiles: list[dict[str, str]] | None = None
@@ -131,6 +133,7 @@ class Summary:
         yield f"{self.n_samples:,} rows x {self.n_features:,} features {self.outcome()}"
         for heading, text in self.facts():
             wrapper = textwrap.TextWrapper(LINE_WIDTH, f"  {heading:<10}", " " * 12)
+            wrapper.break_on_hyphens = False  # which would split an option's name
             yield from wrapper.wrap(printable(text))
         if self.k_scores and self.n_clusters:
             yield from _k_table(self.k_scores, self.n_clusters)
@@ -146,6 +149,8 @@ class Summary:
         if any(weight != 1 for _, weight in weights):
             yield "Weights", _on_terminal([f"{name[:50]}={value:.3g}" for name, value in weights])
         yield from self.about_input(_on_terminal)
+        if self.standardized:
+            yield "Note", f"the {STANDARDIZED}; --no-standardize keeps their units"
         if self.n_skipped:
             yield "Skipped", f"{self.n_skipped:,} rows with a missing value, labelled -1"
         if self.n_iter is not None:
@@ -213,6 +218,8 @@ class Summary:
             yield f"Left out for {self.skipped_for}, and labelled -1: {skipped}."
         if "encoding" in result.attrs and "centers" in result:
             yield "Centres are encoded: numbers and dates as z-scores, and categories as shares."
+        if self.standardized and result.settings["standardize"] == "auto":
+            yield f"The {STANDARDIZED}."
         if self.k_at_edge:
             yield f"The {K_AT_EDGE}."
         if self.iterative and "shifts" in result and result["shifts"][-1] > result.settings["tol"]:

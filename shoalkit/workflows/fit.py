@@ -1,8 +1,11 @@
 """Open, fit, write, score, summarise: the workflow behind every estimator's command."""
 
+import warnings
 from typing import Any
 
-from shoalkit.errors import InputError
+import xarray as xr
+
+from shoalkit.errors import InputError, SpreadWarning
 from shoalkit.io.arrays.reader import check_missing
 from shoalkit.io.data import read
 from shoalkit.io.files import Paths
@@ -23,9 +26,14 @@ def fit(
     with reserve(to, inputs) as outputs:
         # Reading comes first, so that bad input is refused before any batch job is queued.
         data = read(inputs, reading, outputs.scratch, where.threads)
-        features = data["features"]
+        features = data["features"].assign_attrs(separate_quantities=_separate_quantities(data))
+        if "encoding" in data.attrs and getattr(estimator, "standardize", None) == "auto":
+            estimator.standardize = False  # encoding has scaled the columns already
+        steps.allow_ragged(estimator, reading, data)
 
-        with steps.computing(where) as limits:
+        with steps.computing(where) as limits, warnings.catch_warnings():
+            if getattr(estimator, "standardize", None) is False:  # so the units are meant
+                warnings.simplefilter("ignore", SpreadWarning)
             weights = {"sample_weight": data["weight"]} if "weight" in data else {}
             steps.fit_resumably(estimator.set_params(**limits), features, outputs, **weights)
             summary = Summary.of(estimator.kind, estimator.summary() | steps.about_input(data))
@@ -49,3 +57,10 @@ def fit(
         outputs.publish(summary, data.attrs | model.attrs, written, summary.id)
     summary.centers = centers.tolist()  # the store has them as an array
     return summary
+
+
+def _separate_quantities(data: xr.Dataset) -> bool:
+    """A table's columns are different things, unless they are headed by times or wavelengths."""
+    columns = data.attrs["columns"]
+    words = any(letter.isalpha() for name in columns["used"] for letter in name)
+    return bool(columns.get("table")) and (words or not columns["named"])

@@ -64,7 +64,9 @@ def predict(
         # The columns are now the result's, in its order, whatever they were called.
         features = data["features"].drop_vars("feature", errors="ignore")
         with steps.computing(where) as limits:
-            labels = from_dataset(result).set_params(**limits).predict(features)
+            estimator = from_dataset(result).set_params(**limits)
+            steps.allow_ragged(estimator, reading, data)
+            labels = estimator.predict(features)
             written = outputs.write(steps.with_labels(xr.Dataset(), labels, data))
 
         k, flat = result.sizes["cluster"], written["labels"].data.ravel()

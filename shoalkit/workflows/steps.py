@@ -11,6 +11,7 @@ import dask.threaded
 import xarray as xr
 
 from shoalkit.errors import StaleCheckpoint
+from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
 from shoalkit.resources import limit_threads, memory_bytes, thread_count
 from shoalkit.words import cause
@@ -52,10 +53,15 @@ def computing(where: ClusterOptions) -> Iterator[dict[str, Any]]:
             yield {"n_jobs": where.threads, "memory_limit": where.memory}
 
 
+def allow_ragged(estimator: Any, reading: ReadOptions, data: xr.Dataset) -> None:
+    """Tell an estimator for series if --ragged was given, now or when the data was ingested."""
+    if hasattr(estimator, "ragged") and (reading.ragged or data.attrs["columns"].get("ragged")):
+        estimator.ragged = True
+
+
 def fit_resumably(estimator: Any, X: Any, outputs: Outputs, **fit_options: Any) -> None:
     """Fit with a checkpoint beside the output, going on from the one that is there."""
     to, checkpoint = outputs.to, outputs.main.checkpoint
-    outputs.resumed = checkpoint.exists()
     try:
         estimator.set_params(checkpoint=checkpoint).fit(X, **fit_options)
     except StaleCheckpoint:
@@ -64,8 +70,8 @@ def fit_resumably(estimator: Any, X: Any, outputs: Outputs, **fit_options: Any) 
             raise
         warnings.warn("dropped a checkpoint for other data or settings", stacklevel=2)
         checkpoint.unlink()
-        outputs.resumed = False
         estimator.fit(X, **fit_options)
+    outputs.resumed = estimator.resumed_
 
 
 def with_labels(model: xr.Dataset, labels: xr.DataArray, data: xr.Dataset) -> xr.Dataset:

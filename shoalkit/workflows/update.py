@@ -40,6 +40,13 @@ def update(
         batches = result.attrs.get("batches") or [_batch(result.attrs["fingerprint"], result)]
         data = read(inputs, reading, outputs.scratch, where.threads, result.attrs)
         with steps.computing(where) as limits:
+            # A result of format 1 stretches every series, but an outage must not add clusters.
+            if (
+                "ragged" not in result.attrs["settings"]
+                and data.sizes["feature"] == result.sizes["feature"]
+            ):
+                estimator.ragged = False
+            steps.allow_ragged(estimator, reading, data)
             estimator.set_params(**limits).partial_fit(data["features"])
             new = steps.with_labels(xr.Dataset(), estimator.labels_, data)
             batch = _batch(estimator.fingerprint_, new)
@@ -60,7 +67,9 @@ def update(
         summary.new_clusters = list(range(result.sizes["cluster"], estimator.n_clusters_))
         opened = "".join(f"; cluster {j} is new" for j in summary.new_clusters)
         summary.notes = [*(summary.notes or ()), f"added {summary.n_added:,} series{opened}"]
-        attrs = result.attrs | model.attrs | {"batches": [*batches, batch]}
+        # --ragged holds for this batch alone, so the settings stay as they were.
+        kept = {"settings": result.attrs["settings"], "batches": [*batches, batch]}
+        attrs = result.attrs | model.attrs | kept
         outputs.publish(summary, attrs, new, summary.id)
     summary.centers = model["centers"].values.tolist()
     return summary

@@ -115,3 +115,12 @@ def test_an_updated_result_knows_its_batches_and_takes_more(tmp_path):
     again = pd.read_csv("more_series.csv")
     again.assign(meter="other_" + again["meter"]).to_csv(tmp_path / "other.csv", index=False)
     assert run("series", tmp_path / "other.csv", "--update", path)["n_added"] == 24
+
+
+def test_outages_add_no_cluster_to_an_old_result(tmp_path):
+    path = shutil.copytree("series.zarr", tmp_path / "series.zarr")
+    for lost in (8, 10):
+        table = pd.read_csv("series.csv")
+        table.iloc[:, -lost:] = np.nan
+        table.to_csv(tmp_path / "outage.csv", index=False)
+        assert run("series", tmp_path / "outage.csv", "--update", path)["sizes"][2:] == []

@@ -42,16 +42,16 @@ def test_nightly_updates_append_labels_and_open_clusters(run):
     assert first["n_clusters"] == 4 and first["agreement"]["ari"] > 0.95
     before = xr.open_zarr("r.zarr")["labels"].values
 
-    summary = run("series tue --update r.zarr --export tue.csv --json")
+    summary = run("series tue --ragged --update r.zarr --export tue.csv --json")
     assert (summary["n_samples"], summary["n_added"], summary["new_clusters"]) == (320, 20, [4])
-    assert "nothing has changed" in run("series tue --update r.zarr")
+    assert "nothing has changed" in run("series tue --ragged --update r.zarr")
     result = xr.open_zarr("r.zarr")
     assert result["labels"].values.tolist() == [*before, *[4] * 20]
     assert result["id"].values[[0, -1]].tolist() == ["mon0", "tue19"]
     assert result["sizes"].values.tolist() == np.bincount(result["labels"]).tolist()
     assert pd.read_csv("tue.csv")["cluster"].tolist() == [4] * 20
     np.testing.assert_array_equal(shoalkit.load("r.zarr").partial_fit([*wave]).predict(X), before)
-    assert run("predict r.zarr tue -o again.csv --json")["sizes"] == [0, 0, 0, 0, 20]
+    assert run("predict r.zarr tue --ragged -o again.csv --json")["sizes"] == [0, 0, 0, 0, 20]
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -109,3 +109,19 @@ def test_rows_of_unequal_length(run, tmp_path):
     (tmp_path / "a.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
     assert run("series a.csv --ragged -k 2 -o r.zarr --json")["n_skipped"] == 0
     assert ari(xr.open_zarr("r.zarr")["labels"], np.arange(40) % 2) == 1
+
+
+def test_ragged_holds_for_one_batch_and_otherwise_missing_ends_are_gaps(run):
+    def waves(length, seed):
+        shapes = np.sin(np.outer([6, 18] * 20, np.linspace(0, 1, length)))
+        return np.random.default_rng(seed).normal(shapes, 0.05)
+
+    np.save("a.npy", waves(48, 0))
+    np.save("short.npy", np.c_[waves(30, 1), np.full((40, 18), np.nan)])
+    np.save("outage.npy", np.c_[waves(48, 2)[:, :38], np.full((40, 10), np.nan)])
+    run("series a.npy --metric euclidean -o r.zarr")
+    run("predict r.zarr short.npy --ragged -o l.csv")
+    assert run("series short.npy --ragged --update r.zarr --json")["new_clusters"] == []
+    assert run("series outage.npy --update r.zarr --json")["new_clusters"] == []
+    first, *later = xr.open_zarr("r.zarr")["labels"].values.reshape(3, 40)
+    np.testing.assert_array_equal([*later, pd.read_csv("l.csv")["cluster"]], [first] * 3)
