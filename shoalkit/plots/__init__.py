@@ -6,14 +6,16 @@ figure. It raises `InputError` if the result holds nothing of the kind.
 
 from shoalkit.plots.clusters import centers, label_map, projection, sizes
 from shoalkit.plots.fitting import convergence, feature_weights, k_scores, workers
-from shoalkit.plots.profiles import bottlenecks, rank_map
+from shoalkit.plots.profiles import balance, bottlenecks, functions, rank_map
 from shoalkit.plots.series import prototypes, server_loads
 
 __all__ = [
+    "balance",
     "bottlenecks",
     "centers",
     "convergence",
     "feature_weights",
+    "functions",
     "k_scores",
     "label_map",
     "projection",

@@ -17,6 +17,12 @@ CARD_ROWS, PAGE_ROWS = 24, 200  # the most clusters in a table
 
 # A report's plots in order, each with its heading and caption.
 SECTIONS: dict[Callable[[Any], Plot], tuple[str, str]] = {
+    plots.balance: ("Balance", "Ranks that compute for less than the slowest one wait for it."),
+    plots.functions: (
+        "Functions",
+        "Each over all its call paths. A bar is the mean rank, and a line the range of all ranks. "
+        "Communication is orange.",
+    ),
     plots.rank_map: ("Rank map", "A cell for each rank, from left to right and then down."),
     plots.bottlenecks: ("Bottlenecks", "The mean over each group's ranks, worst first."),
     plots.label_map: ("Label map", "Each cell of the grid in its cluster's colour."),

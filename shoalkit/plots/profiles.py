@@ -6,6 +6,11 @@ from math import ceil, log2
 import numpy as np
 
 from shoalkit.plots.canvas import (
+    BLUE,
+    INK,
+    LINE,
+    PALETTE,
+    RED,
     Plot,
     canvas,
     colors,
@@ -18,6 +23,8 @@ from shoalkit.plots.canvas import (
 from shoalkit.plots.clusters import MOST_CLUSTERS, MOST_FEATURES
 from shoalkit.results.result import Absent, Result
 
+WAITING = PALETTE[11]
+MOST_BARS, MOST_FUNCTIONS = 1024, 15
 MOST_OUTLINED = 2048  # ranks
 RARE = 0.002  # a group with less than this share of many ranks is marked, or it would not be seen
 
@@ -110,3 +117,80 @@ def bottlenecks(result: Result, clusters: Sequence[int] | None = None) -> Plot:
         cmap="OrRd",
         vmin=0,
     )
+
+
+@plot
+def balance(result: Result) -> Plot:
+    """Each rank's time computing and in communication, with the stragglers marked.
+
+    Beyond 1,024 ranks, each bar is the rank that computes longest among its neighbours.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `analyze_profile` or `shoalkit profile`, for a profile of time.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from shoalkit import analyze_profile, plots
+    >>> seconds = pd.DataFrame({"solve": [60, 90, 60], "MPI_Wait": [40, 10, 40]})
+    >>> plots.balance(analyze_profile(seconds)).savefig("balance.png")
+    """
+    computing, ranks = result["computing"], result["process"]
+    parts = np.array_split(np.arange(len(ranks)), min(len(ranks), MOST_BARS))
+    shown = np.array([part[computing[part].argmax()] for part in parts])
+    work, edges = computing[shown], np.arange(len(shown) + 1) - 0.5
+    figure, [axes] = canvas(3.2)
+    total = work + result["waiting"][shown]
+    axes.stairs(total, edges, fill=True, color=WAITING, label="communicating or waiting")
+    axes.stairs(work, edges, fill=True, color=BLUE, label="computing")
+    axes.axhline(computing.mean(), color=INK, linestyle="--", linewidth=1, label="mean computing")
+    if len(late := np.flatnonzero(np.isin(ranks[shown], result["stragglers"]))):
+        axes.plot(late, work[late], "o", color=RED, ms=4, clip_on=False, label="straggler")
+    name_ticks(axes.xaxis, [ranks[part[0]] for part in parts], 16)
+    across = "rank" + " (the slowest of each stretch)" * (len(shown) < len(ranks))
+    axes.set(xlim=edges[[0, -1]], ylim=(0, 100), xlabel=across, ylabel="% of the run")
+    figure.legend(loc="outside lower center", ncols=4)
+    return figure
+
+
+@plot
+def functions(result: Result) -> Plot:
+    """The 15 costliest functions over all their call paths: the ranks' mean and range.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `analyze_profile` or `shoalkit profile`, other than for a list of findings.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from shoalkit import analyze_profile, plots
+    >>> seconds = pd.DataFrame({"solve": [60, 90, 60], "MPI_Wait": [40, 10, 40]})
+    >>> plots.functions(analyze_profile(seconds)).savefig("functions.png")
+    """
+    order = np.argsort(-result["function_severity"], kind="stable")[:MOST_FUNCTIONS]
+    mean, low, high, paths, waits = (
+        result[f"function_{name}"][order]
+        for name in ("severity", "lowest", "highest", "paths", "communicates")
+    )
+    figure, [axes] = canvas(0.8 + 1.1 * LINE * len(order))
+    rows = np.arange(len(order))
+    axes.barh(rows, mean, 0.7, color=np.where(waits, WAITING, BLUE).tolist())
+    axes.hlines(rows, low, high, INK, linewidth=1)
+    for row in rows:
+        text = f"  {mean[row]:.1f}" + f", in {paths[row]:,} call paths" * int(paths[row] > 1)
+        axes.text(high[row], row, text, va="center", size=9)
+    name_ticks(axes.yaxis, result["function"][order].tolist(), len(order))
+    axes.set(ylim=(len(order) - 0.4, -0.6), xlim=(0, 1.25 * high.max()), xlabel="severity (%)")
+    return figure

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from shoalkit.profiles.balance import balance
 from shoalkit.profiles.grouping import JITTER
 from shoalkit.profiles.imputation import Totals, blocks
 from shoalkit.profiles.readers.model import Bottleneck, Profile
@@ -85,7 +86,14 @@ def as_ranges(ranks: np.ndarray) -> str:
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
 
 
-def summarize(result: xr.Dataset, about: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+def completed(result: xr.Dataset, profile: Profile, about: dict[str, Any]) -> xr.Dataset:
+    """`result` with the run's balance, and with its summary as an attribute."""
+    variables, figures = balance(profile)
+    summary = _summarize(result, about, profile.notes) | figures
+    return result.assign(variables.data_vars).assign_attrs(profile=about, summary=summary)
+
+
+def _summarize(result: xr.Dataset, about: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     """The groups in plain values, ready for JSON."""
     means = result["severity"].values[result["sizes"].values > 0]
     alike = np.ptp(means, axis=0) < np.maximum(about["resolution"], JITTER * means.max(axis=0))

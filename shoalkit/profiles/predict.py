@@ -10,7 +10,7 @@ from shoalkit.clustering.base.stored import from_dataset
 from shoalkit.errors import InputError
 from shoalkit.io.files import as_names, listed
 from shoalkit.io.options import ReadOptions
-from shoalkit.profiles.description import as_ranges, describe, summarize
+from shoalkit.profiles.description import as_ranges, completed, describe
 from shoalkit.profiles.grouping import JITTER, ODD_GAP, take
 from shoalkit.profiles.imputation import Gaps, blocks, evened
 from shoalkit.profiles.readers import read_profile
@@ -56,10 +56,9 @@ def predict(
     for block in blocks(found.values):
         rows, own = found.values[block], labels[block]
         unlike[block] = ((rows > (high + margin)[own]) | (rows < (low - margin)[own])).any(axis=1)
-    about = about | about_run(found)
-    summary = summarize(result, about, found.notes) | {"unlike": as_ranges(found.ranks[unlike])}
-    result = result.assign(unlike=("process", unlike))
-    return publish(outputs, result.assign_attrs(source=names, profile=about, summary=summary))
+    result = completed(result.assign(unlike=("process", unlike)), found, about | about_run(found))
+    result.attrs["summary"]["unlike"] = as_ranges(found.ranks[unlike])
+    return publish(outputs, result.assign_attrs(source=names))
 
 
 def _align(found: Profile, stored: xr.Dataset, name: str) -> np.ndarray:

@@ -8,13 +8,14 @@ from typing import Any
 
 from shoalkit.results.result import Result
 from shoalkit.results.summary import Summary
-from shoalkit.results.terminal import LINE_WIDTH
-from shoalkit.words import counted, number, shortened
+from shoalkit.results.terminal import LINE_WIDTH, table
+from shoalkit.words import counted, number, printable, shortened
 
 # How much is shown. All were chosen by eye, to fit a screen.
 MOST_GROUPS = 12
 MOST_BOTTLENECKS, MOST_PAGE_BOTTLENECKS = 6, 5
 MOST_PREDICTED = 3
+MOST_STRAGGLERS, MOST_FUNCTIONS = 8, 6
 RANGES_WIDTH = 48
 NAME_WIDTH = 64
 
@@ -35,6 +36,12 @@ class ProfileSummary(Summary):
     in_every_group: list[str]
     groups: list[Entry]
     unlike: str | None = None  # after `predict`, the ranks that fit no stored group
+    # As `balance.balance` gives them. Results of format 1 have none.
+    balance: Entry | None = None
+    stragglers: list[int | str] | None = None
+    n_stragglers: int | None = None
+    causes: list[Entry] | None = None
+    functions: list[Entry] | None = None
 
     def body(self) -> Iterator[str]:
         about, groups, common = self.profile, self.groups, self.in_every_group
@@ -53,6 +60,7 @@ class ProfileSummary(Summary):
             return
         if self.highest <= about["threshold"]:
             yield f"Note: the highest severity is {self.highest:.3g}; lower --threshold to see it"
+        yield from self._balance_lines()
         if common:
             yield from ("", "In every group")
             yield from _table([_overall(groups, title) for title in common], [], about, False)
@@ -64,7 +72,79 @@ class ProfileSummary(Summary):
         if hidden:
             yield from ("", f"The result and --json have {counted(len(hidden), 'more group')}")
 
+    def _balance_lines(self) -> Iterator[str]:
+        if self.balance:
+            yield ""
+            if efficiencies := self._efficiencies():
+                yield ", ".join(" ".join(pair) for pair in efficiencies.items()).capitalize()
+            yield from textwrap.wrap(" ".join(self._balance_sentences()), LINE_WIDTH)
+        if self.causes:
+            yield from _aligned(self._cause_rows())
+        if self.functions and any(entry["paths"] > 1 for entry in self.functions):
+            yield from ("", "By function, over all call paths")
+            yield from _aligned(self._function_rows()[: 1 + MOST_FUNCTIONS])
+
+    def _efficiencies(self) -> dict[str, str]:
+        names = ("load_balance", "communication_efficiency", "parallel_efficiency")
+        figures = self.balance or {}
+        return {name.replace("_", " "): f"{figures[name]:.1%}" for name in names if name in figures}
+
+    def _balance_sentences(self) -> Iterator[str]:
+        if not (figures := self.balance):
+            return
+        if "saving" in figures:
+            unit = self.profile["unit"]
+            time = f" ({figures['saving_time']:.3g} {unit})" if unit else ""
+            yield f"The mean rank computes for {figures['computing']:.1f}% of the run, and"
+            yield f"communicates or waits for {figures['waiting']:.1f}%."
+            yield f"Perfect balance would save {figures['saving']:.1f}%{time}."
+        elif not figures["waiting"]:
+            yield "No MPI call was recorded, so waiting cannot be told from computing."
+        if late := self.stragglers:
+            shown = ", ".join(shortened(str(rank), 30) for rank in late[:MOST_STRAGGLERS])
+            more = (self.n_stragglers or 0) - MOST_STRAGGLERS
+            shown += f" and {more:,} more" * (more > 0)
+            yield (
+                f"Stragglers, worst first: ranks {shown}."
+                if late[1:]
+                else f"Straggler: rank {shown}."
+            )
+            worst = "The first" if late[1:] else "It"
+            yield f"{worst} computes for {figures['slowest_computing']:.1f}% of the run."
+            if figures["waiting"]:
+                yield "A rank that is worst in an MPI call is usually waiting for a straggler."
+        elif "saving" in figures and self.n_samples > 1:
+            yield "No rank is a straggler."
+
+    def _cause_rows(self) -> list[list[str]]:
+        return [["stragglers", "all ranks", "extra", "function that makes them late"]] + [
+            [
+                *(f"{x:.1f}" for x in (e["severity"] + e["excess"], e["severity"])),
+                f"{e['excess']:+.1f}",
+                printable(_cut(e["function"])),
+            ]
+            for e in self.causes or ()
+        ]
+
+    def _function_rows(self) -> list[list[str]]:
+        return [["mean", "range", "paths", "function"]] + [
+            [
+                f"{e['severity']:.1f}",
+                f"{e['lowest']:.1f}-{e['highest']:.1f}",
+                f"{e['paths']:,}",
+                printable(_cut(e["function"])),
+            ]
+            for e in self.functions or ()
+        ]
+
+    def tables(self) -> dict[str, list[list[str]]]:
+        if not self.causes:
+            return {}
+        header = ["Function that makes them late", "Stragglers (%)", "All ranks (%)", "Extra"]
+        return {"balance": [header, *([row[-1], *row[:-1]] for row in self._cause_rows()[1:])]}
+
     def findings(self, result: Result) -> Iterator[str]:
+        yield from self._balance_sentences()
         found = [
             (entry["severity"], entry["bottleneck"], group["cluster"])
             for group in self.groups
@@ -88,6 +168,7 @@ class ProfileSummary(Summary):
         about = self.profile
         whole = f"{number(about['whole'])} {about['unit']}" if about["whole"] else None
         found = {"format": about["format"], "metric": about["metric"], "counts as 100%": whole}
+        found = self._efficiencies() | found
         return found | {"threshold": about["threshold"], "highest severity": self.highest}
 
     def cluster_row(self, result: Result, j: int) -> dict[str, Any]:
@@ -111,11 +192,17 @@ class ProfileSummary(Summary):
         return (pair for pair in super().details(result) if pair[0] != "Settings")
 
 
+def _aligned(rows: list[list[str]]) -> Iterator[str]:
+    """Numbers in columns, and last a name."""
+    lines = table(rows[0][:-1], [row[:-1] for row in rows[1:]])[1:]
+    return (f"    {line}  {row[-1]}" for line, row in zip(lines, rows, strict=True))
+
+
 def _legend(about: dict[str, Any], several: bool) -> str:
     text = f"Bottlenecks have a mean {about['metric']} above {about['threshold']:g}."
     if about["whole"] is not None:
         whole = f" ({about['whole']:.4g} {about['unit']})" if about["unit"] else ""
-        timed = about["unit"] == "s" or about["metric"].endswith("time.duration")
+        timed = about["unit"] == "s" or "time" in about["metric"].lower()
         share = "time in % of the run" if timed else f"{about['metric']} in % of the top total"
         text = f"Severity is exclusive {share}{whole}. "
         text += f"Bottlenecks have a mean above {about['threshold']:g}."

@@ -14,19 +14,21 @@ from shoalkit.budget import Budget
 from shoalkit.clustering.base.settings import check_number
 from shoalkit.io.options import ReadOptions
 from shoalkit.options import DEFAULT_SEED, EstimatorOptions
-from shoalkit.profiles.description import describe, summarize
+from shoalkit.profiles.description import completed, describe
 from shoalkit.profiles.grouping import group_ranks
 from shoalkit.profiles.options import ProfileOptions, ProfileOutput, TableOptions
 from shoalkit.profiles.readers import read_profile
 from shoalkit.profiles.readers.model import Profile
 from shoalkit.profiles.summary import ProfileSummary
 from shoalkit.progress import stage
+from shoalkit.resources import limit_threads
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.outputs import Outputs, reserve
 
-RESOLUTION = 2.0  # at the usual threshold; a lower one asks for finer groups
-LEAST_RESOLUTION = 0.02  # of the highest severity, for tables in larger units than percent
+# The default resolution, as chosen for the profiles benchmark. It shrinks with the threshold.
+DEFAULT_RESOLUTION = 2.0
+MIN_RESOLUTION_SHARE = 0.02  # of the highest severity, for tables in larger units than percent
 
 
 def analyze_profile(
@@ -39,39 +41,81 @@ def analyze_profile(
     k_range: tuple[int, int] | None = None,
     random_state: Any = DEFAULT_SEED,
     n_jobs: int | None = None,
+    memory_limit: int | str | None = None,
     **options: Any,
 ) -> xr.Dataset:
     """Find the ranks of a parallel run that behave alike, and what slows each group.
 
+    A bottleneck is a function or a finding at one place in the code, and its severity is what it
+    costs a rank, in percent of the run. The ranks are grouped by fuzzy c-means on their
+    severities [1]_. A profile of time also gives the POP efficiencies [2]_ and the stragglers.
+
     Parameters
     ----------
-    path_or_matrix
-        A Periscope, CUBE or Caliper file, a TAU folder or a table; or severities in memory, as
-        ranks by bottlenecks or as a frame of process, property, region and severity.
-    threshold
+    path_or_matrix : path, array-like of shape (n_ranks, n_bottlenecks), or DataFrame
+        A Periscope, CUBE or Caliper file, a TAU folder or a table. In memory, severities as an
+        array, DataArray or frame, or a frame of process, property, region and severity.
+    threshold : float, default=5.0
         A group's bottlenecks are those with a mean severity above this.
-    metric
+    metric : str, default=None
         What to measure, if not exclusive time or the column "severity".
-    resolution
+    resolution : float, default=None
         Groups differ by at least this in some severity: 2, or less with a threshold below 5.
-    n_clusters, k_range, random_state, n_jobs
-        As for `FuzzyCMeans`.
+    n_clusters : int or "auto", default="auto"
+        The number of groups.
+    k_range : (int, int), default=None
+        The lowest and highest number of groups for `n_clusters="auto"`.
+    random_state : int, numpy.random.Generator or RandomState, default=0
+        The same seed gives the same groups.
+    n_jobs : int, default=None
+        Threads. None takes the CPUs that this process was given, at most 8 on a login node.
+    memory_limit : int or str, default=None
+        Bytes, or a size such as "4GB". A profile that would not fit is refused.
     **options
         How to read a table: `id` (the column of ranks), `drop`, `delimiter` and so on.
 
     Returns
     -------
-    A Dataset with `labels(process)`, `membership(process, cluster)`, `predicted(process,
-    bottleneck)`, `severity(cluster, bottleneck)` and `ranks(cluster)`, among others.
-    `attrs["summary"]["groups"]` lists each group's bottlenecks in order.
+    result : xarray.Dataset
+        `labels` (process), `membership` (process, cluster), `severity` (cluster, bottleneck),
+        `ranks` (cluster) and, for a profile of time, `computing` and `waiting` (process), among
+        others. `attrs["summary"]` holds what `shoalkit profile --json` prints.
+
+    Raises
+    ------
+    InputError
+        If the profile cannot be read or is beyond a limit, or a setting is out of range.
+
+    References
+    ----------
+    .. [1] Wang, Luo, Gerndt and Petkov, Computer Engineering and Applications 49(19), 2013.
+    .. [2] The POP Centre of Excellence, standard metrics, https://co-design.pop-coe.eu/metrics/.
+
+    Examples
+    --------
+    Rank 5 takes 90 seconds to solve, and the others wait 30 for it.
+
+    >>> import pandas as pd
+    >>> from shoalkit import analyze_profile
+    >>> seconds = pd.DataFrame({"solve": [60] * 8, "MPI_Allreduce": [40] * 8})
+    >>> seconds.loc[5] = [90, 10]
+    >>> result = analyze_profile(seconds)
+    >>> result["ranks"].values.tolist()
+    ['0-4,6-7', '5']
+    >>> summary = result.attrs["summary"]
+    >>> summary["stragglers"], summary["causes"][0]["function"]
+    ([5], 'solve')
+    >>> round(summary["balance"]["load_balance"], 2)
+    0.71
     """
     _check(threshold, resolution)
     reading = ReadOptions(**asdict(TableOptions(**options)))
-    with ExitStack() as stack:
-        scratch = cache(lambda: Path(stack.enter_context(TemporaryDirectory(prefix="shoalkit-"))))
-        found = read_profile(path_or_matrix, metric, reading, scratch, Budget())
     settings = {"n_clusters": n_clusters, "k_range": k_range, "random_state": random_state}
-    return _analyze(found, threshold, resolution, settings | {"n_jobs": n_jobs})
+    settings |= {"n_jobs": n_jobs, "memory_limit": memory_limit}
+    with ExitStack() as stack, limit_threads(n_jobs):
+        scratch = cache(lambda: Path(stack.enter_context(TemporaryDirectory(prefix="shoalkit-"))))
+        found = read_profile(path_or_matrix, metric, reading, scratch, Budget(memory_limit))
+        return _analyze(found, threshold, resolution, settings)
 
 
 def profile(
@@ -81,7 +125,7 @@ def profile(
     _check(options.threshold, options.resolution)
     settings = EstimatorOptions(options.k, options.seed).settings()
     budget = where.budget()
-    with reserve(to, path) as outputs:
+    with reserve(to, path) as outputs, limit_threads(where.threads):
         with stage("Reading"):
             reading = ReadOptions(**asdict(table))
             found = read_profile(path, options.metric, reading, outputs.scratch, budget)
@@ -102,7 +146,7 @@ def _analyze(
     highest = float(found.values.max(initial=0))
     if resolution is None:
         finer = min(threshold / ProfileOptions.threshold, 1)
-        resolution = max(RESOLUTION * finer, LEAST_RESOLUTION * highest)
+        resolution = max(DEFAULT_RESOLUTION * finer, MIN_RESOLUTION_SHARE * highest)
     about = about_run(found) | {"threshold": float(threshold), "resolution": float(resolution)}
     if not highest:
         result = describe(found, np.ones((len(found.ranks), 1)), threshold)
@@ -116,8 +160,7 @@ def _analyze(
         model = model.assign_coords(feature=result["bottleneck"].values[groups.columns])
         result = model.assign_coords(result.coords).assign(result.data_vars)
         about |= {"gaps": groups.gaps and asdict(groups.gaps)}
-    summary = summarize(result, about, found.notes)
-    return result.assign_attrs(kind=ProfileSummary.kind, profile=about, summary=summary)
+    return completed(result, found, about).assign_attrs(kind=ProfileSummary.kind)
 
 
 def about_run(found: Profile) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def read_profile(
 ) -> Profile:
     """Read a file, a folder, or a table in memory."""
     if not isinstance(given, str | os.PathLike):
-        return table.from_memory(given, metric, budget)
+        return table.with_times(table.from_memory(given, metric, budget))
     name = os.fspath(given)
     sources = _in_folder(name) or find_sources(name, scratch)
     if all(tau.FILE.fullmatch(PurePosixPath(source.path).name) for source in sources):
@@ -29,7 +29,7 @@ def read_profile(
             raise InputError(f"{name} is one thread of a TAU profile; name its folder")
         return tau.read(name, sources, metric, budget)
     if (reader := _reader(sources[0])) is None:
-        return table.read(name, sources, metric, options, scratch, budget)
+        return table.with_times(table.read(name, sources, metric, options, scratch, budget))
     if len(sources) > 1:
         names = [PurePosixPath(source.path).name for source in sources]
         raise InputError(f"{name} holds several files; name one of {listed(names)}")

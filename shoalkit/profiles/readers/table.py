@@ -39,6 +39,7 @@ BATCH_DIVISOR = 4  # the table reader's usual batches would take as much memory 
 # Subtracting timers leaves small negative values. Beyond this share of the highest severity (a
 # round number), they are taken for a missing-value mark or for another quantity.
 MAX_NEGATIVE_SHARE = 0.25
+MIN_TOTAL_SHARE = 0.8  # all ranks run about as long: the median total over the highest; not tuned
 PLACE = ("property", "region", "file", "line")
 IN_ORDER = ("process", "property", "region", "severity")  # of a long table without a header
 
@@ -128,6 +129,20 @@ def from_memory(table: Any, metric: str | None, budget: Budget) -> Profile:
     ranks = np.arange(len(values)) if ranks is None else ranks
     names = range(values.shape[1]) if names is None else names
     return _wide(name, values, ranks, names, "thread" in roles)
+
+
+def with_times(profile: Profile) -> Profile:
+    """Take a table for all of a run's time if it names MPI calls, and ranks' totals agree."""
+    calls = np.array([b.communicates for b in profile.bottlenecks], bool)
+    if calls.any() and not calls.all():
+        totals = profile.values.sum(axis=1, dtype=float)
+        if np.median(totals) >= MIN_TOTAL_SHARE * totals.max() > 0:
+            profile.elapsed = totals
+            profile.waiting = profile.values.sum(axis=1, dtype=float, where=calls)
+            profile.notes.append("the efficiencies take the table to hold all of the run's time")
+        else:
+            profile.notes.append("no efficiencies: the ranks' totals differ, so time is missing")
+    return profile
 
 
 def _roles(name: str, names: list[str], rank: str | None, metric: str | None) -> dict[str, str]:
