@@ -4,6 +4,9 @@ import numpy as np
 from numpy import ndarray
 
 from shoalkit.kernels.jit import kernel
+from shoalkit.kernels.simd import prefetch
+
+AHEAD = 8  # rows between a prefetch and its use
 
 
 @kernel
@@ -39,3 +42,17 @@ def draw(
             picks[count], stands_for[count] = i, share
             count += 1
     return count
+
+
+@kernel
+def enter(rows: ndarray, picks: ndarray, frame: ndarray, most: float, out: ndarray) -> None:
+    """Copy the rows at `picks` into a frame of their own type, clipped to +-`most`."""
+    shift, scale = frame[0], frame[1]
+    for at in range(len(picks)):
+        row, entered = rows[picks[at]], out[at]
+        coming = picks[min(at + AHEAD, len(picks) - 1)] * len(row)
+        for f in range(0, len(row) + 15, 16):
+            prefetch(rows, coming + f)
+        for f in range(len(row)):
+            gap = min(max(row[f] - shift[f], -most), most)
+            entered[f] = min(max(gap * scale[f], -most), most)

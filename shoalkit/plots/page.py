@@ -47,7 +47,7 @@ SECTIONS: dict[Callable[[Any], Plot], tuple[str, str]] = {
         "Score against k",
         "Clusters with no gap between them count as one, so the choice can lie off the peak.",
     ),
-    plots.convergence: ("Convergence", "Passes stop once the shift falls below the tolerance."),
+    plots.convergence: ("Convergence", "Passes stop once they no longer gain."),
     plots.workers: ("Workers", "Each worker's load, and any blocks that the balancer moved."),
 }
 

@@ -33,6 +33,8 @@ SILHOUETTES = {
     0.25: "touch or overlap",
 }
 STANDARDIZED = "columns were standardised, since the widest alone would decide the clusters"
+STILL_MOVING = "centres were still moving when the fit stopped at pass"
+SEARCH_CUT = "search for a start was cut for its cost; a higher effort allows more"
 K_AT_EDGE = "best k is at the edge of the range searched; a wider range may do better"
 
 # What marks a cluster out: an arrow or nothing, a name, and its value.
@@ -73,6 +75,8 @@ class Summary:
     inertia: float | None = None
     n_iter: int | None = None
     standardized: bool | None = None  # where that was left to the data
+    converged: bool | None = None
+    search_cut: bool | None = None
     feature_weights: dict[str, float] | None = None
     agreement: dict[str, float] | None = None
     profiles: list[dict[str, str]] | None = None
@@ -159,6 +163,10 @@ class Summary:
         yield "Agreement", _named(self.agreement or {})
         if self.k_at_edge:
             yield "Note", f"the {K_AT_EDGE}"
+        if self.converged is False:
+            yield "Note", f"the {STILL_MOVING} {self.n_iter:,}"
+        if self.search_cut:
+            yield "Note", f"the {SEARCH_CUT}"
 
     def costs(self) -> dict[str, Any]:
         return {"inertia": self.inertia}
@@ -222,8 +230,13 @@ class Summary:
             yield f"The {STANDARDIZED}."
         if self.k_at_edge:
             yield f"The {K_AT_EDGE}."
-        if self.iterative and "shifts" in result and result["shifts"][-1] > result.settings["tol"]:
-            yield f"The centres were still moving when the fit stopped at pass {self.n_iter:,}."
+        converged = self.converged
+        if converged is None and "shifts" in result:  # a store of format 1
+            converged = result["shifts"][-1:].sum() <= result.settings["tol"]
+        if self.iterative and converged is not None and not converged:
+            yield f"The {STILL_MOVING} {self.n_iter:,}."
+        if self.search_cut:
+            yield f"The {SEARCH_CUT}."
         if empty := int(np.count_nonzero(result.sizes == 0)):
             yield f"Empty: {counted(empty, self.cluster)}."
 

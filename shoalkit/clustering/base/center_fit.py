@@ -1,46 +1,57 @@
-"""A fit of centres: from samples that are searched, to passes over all rows."""
+"""A fit of centres: from samples that are searched, to passes over all rows, and when to stop.
 
-from collections.abc import Callable
-from contextlib import ExitStack
+`effort` sets a price on work. A pass is made only while it saves a share of the objective that
+repays its work, so passes over a sample go on far longer than passes over all rows.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from shoalkit.clustering.base.checkpoint import Checkpoint
-from shoalkit.clustering.base.coreset import Sample, coreset, every_row
-from shoalkit.clustering.base.fit import Fit
+from shoalkit.clustering.base.coreset import Sample, step_work
+from shoalkit.clustering.base.descent import Descent, Moved, squared_gaps
+from shoalkit.clustering.base.first_pass import SAMPLE_ROWS
+from shoalkit.clustering.base.fit import PASSES, Fit
 from shoalkit.clustering.base.partition import Partition
-from shoalkit.clustering.base.streams import stream
+from shoalkit.clustering.base.samples import Samples
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.progress import stage
 from shoalkit.runtime.base import Runtime
 
-# The sizes below were tuned on benchmarks/default_fit.py and benchmarks/search.py.
-# The coreset that is searched has fewer rows if they are wide, and more for many clusters.
-SEARCH_ROWS, SEARCH_VALUES, SEARCH_ROWS_PER_CLUSTER = 16_000, 2**19, 100
-AUTO_K_ROWS = 32_000  # it takes more rows to show a dip in density than to place a centre
-# Inputs within both of these are searched whole.
-WHOLE_VALUES, WHOLE_ROWS_PER_CLUSTER = 300_000, 10_000
-REFINE_SHARE, REFINE_VALUES = 1 / 24, 2**24  # the most that the larger coreset holds
-MAX_ROUGH_CENTERS = 128  # of the rough clustering that guides a coreset's draw
+# Tuned on benchmarks/default_fit.py and benchmarks/large_k.py. Work is in multiply-adds.
 FINALIST_STEPS = 5  # that each finalist gets before they are compared
+FIXED_WORK = 200_000_000  # what any fit costs beside its passes; smaller passes come cheap
+# Gains below about k / n fit the noise of these rows. The price doubles at this many rows a
+# cluster, and rises no further below the second number.
+NOISY_ROWS_PER_CLUSTER, NOISIEST_ROWS_PER_CLUSTER = 20_000, 800
+MIN_SAMPLE_SHARE = 1 / 32  # of the full price: finer gains on a sample do not hold on all rows
+ROUND_PRICE = 3  # in passes: the next round will save about a third of what the last one did
+QUICK_EFFORT = 0.1  # what an effort of 0 counts as
+FIRST_GAIN = 3  # about what a first pass saves, in units of k / the rows that the start has seen
+MIN_SPREAD_WORK = 1_000_000_000  # of one pass over a sample, for it to go to Dask workers
 
-Step = Callable[[Runtime, Frame, np.ndarray], np.ndarray]
+Step = Callable[[Runtime, Frame, np.ndarray], Moved]
+Found = tuple[np.ndarray, float]
 Cost = Callable[[Runtime, Frame, np.ndarray], float]
 
 
 @dataclass
-class Samples:
-    """`small` is searched, and `large`, on inputs that need one, refines the search's result."""
+class Passes:
+    """Where passes ended, each one's squared shift over the variance, and whether by choice."""
 
-    small: Sample
-    large: Sample | None
-    whole: bool  # whether `small` is all the rows
+    centers: np.ndarray
+    shifts: np.ndarray
+    converged: bool = True
 
 
 @dataclass
-class _State:
+class Centers:
+    """The state of a stage that has nothing else to keep."""
+
     centers: np.ndarray
 
 
@@ -49,66 +60,102 @@ class CenterFit(Fit):
     frame: Frame
     tol: float
     max_iter: int
-    variance: float  # the columns' mean variance in the frame, to which `tol` is relative
+    effort: float
+    variance: float  # the columns' mean variance in the frame, to which shifts are relative
+    sample: Sample | None = None  # the rows of `runtime`, if they are not the data's
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.sample) if self.sample else self.stats.n_usable
+
+    @property
+    def _stage(self) -> tuple[str, str]:
+        return (f"refining {len(self.sample)}", "Refining") if self.sample else PASSES
 
     def samples(self, k: int | None) -> Samples:
-        """Samples that can stand for the data in a fit of up to `k` clusters, or of any number."""
-        n, d = self.stats.n_usable, self.runtime.n_columns
-        least = SEARCH_ROWS_PER_CLUSTER * max(k or 0, 20)
-        if k is None:
-            k, least = 1, max(least, min(AUTO_K_ROWS, SEARCH_VALUES // d))
-        small = max(min(SEARCH_ROWS, SEARCH_VALUES // d), least)
-        large = int(min(n * REFINE_SHARE, max(REFINE_VALUES // d, 4 * small)))
-        with stage("Sampling"):
-            if n <= max(2 * small, min(WHOLE_VALUES // d, WHOLE_ROWS_PER_CLUSTER * k)):
-                return Samples(every_row(self.runtime, self.frame), None, whole=True)
-            uniform = self.uniform_sample()
-            start = uniform.plus_plus(min(k, MAX_ROUGH_CENTERS), stream(self.seed, "rough"))
-            rough = Partition(uniform, start, steps=3).centers
-            draw = partial(coreset, self.runtime, self.frame, self.frame.leave(rough))
-            if large < 2 * small:
-                # A smaller coreset, or the search would take longer than the passes.
-                small = min(small, max(n // 12, SEARCH_VALUES // 4 // d, least))
-                return Samples(draw(small / n, self.seed), None, whole=False)
-            larger = draw(large / n, self.seed)
-            with larger.runtime(self.n_jobs) as runtime:
-                smaller = coreset(runtime, larger.frame, rough, small / len(larger), self.seed)
-            return Samples(smaller, larger, whole=False)
+        return Samples(self.runtime, self.frame, self.stats, self.seed, k, self.effort)
 
     def uniform_sample(self) -> Sample:
-        return Sample.of(self.stats.sample, self.stats.sample_weights, self.frame)
+        """A few thousand rows that stand for those of the runtime."""
+        if not self.sample:
+            return Sample.of(self.stats.sample, self.stats.sample_weights, self.frame)
+        picks = np.arange(0, len(self.sample), -(-len(self.sample) // SAMPLE_ROWS))
+        weights = self.sample.weights[picks] * (len(self.sample) / len(picks))
+        return Sample.of(self.sample.rows, weights, self.frame, picks)
 
-    def refine(
-        self, samples: Samples, finalists: list[np.ndarray], step: Step, cost: Cost
-    ) -> np.ndarray:
-        """The best of a search's finalists on more rows, in the input's units."""
-        if samples.whole:
-            return self.frame.leave(finalists[0])
-        with ExitStack() as stack:
-            stack.enter_context(stage("Refining"))
-            trial = replace(self, checkpoint=Checkpoint())
-            if samples.large:
-                runtime = stack.enter_context(samples.large.runtime(self.n_jobs))
-                trial = replace(trial, runtime=runtime, frame=samples.large.frame)
-            finalists = [trial.frame.leave(centers) for centers in finalists]
-            if len(finalists) > 1:  # the small sample is too noisy to rank close rivals
-                brief = replace(trial, max_iter=FINALIST_STEPS)
-                finalists = [brief.converge(step, centers)[0] for centers in finalists]
-                finalists.sort(key=partial(cost, trial.runtime, trial.frame))
-            if not samples.large:
-                return finalists[0]
-            return self.frame.leave(trial.converge(step, finalists[0])[0])
+    @contextmanager
+    def on(self, sample: Sample | None, k: int) -> Iterator["CenterFit"]:
+        """This fit, on the rows of a sample if there is one."""
+        if sample is None:
+            yield self
+            return
+        with sample.runtime(self.n_jobs, sample.step_work(k) >= MIN_SPREAD_WORK) as runtime:
+            yield replace(self, runtime=runtime, frame=sample.frame, sample=sample)
 
-    def converge(self, step: Step, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Step on all rows until the centres' squared shift is at most `tol` times the variance.
+    def least_gain(self, k: int) -> float:
+        """The share of the objective that a pass with k centres must save to earn another."""
+        d, n = self.runtime.n_columns, self.n_rows
+        noise = 1 + NOISY_ROWS_PER_CLUSTER / max(n / k, NOISIEST_ROWS_PER_CLUSTER)
+        share = step_work(n, k, d) / (step_work(self.stats.n_usable, k, d) + FIXED_WORK)
+        if self.sample:
+            share = max(share, MIN_SAMPLE_SHARE)
+        effort = QUICK_EFFORT + (1 - QUICK_EFFORT) * self.effort
+        return self.tol * noise * share / effort / effort
 
-        Gives the centres, and each step's shift as a share of the variance.
-        """
+    def worth_a_pass(self, k: int, seen_rows: int) -> bool:
+        """For centres that were found on so many rows. Only a low effort makes no pass at all."""
+        return self.effort >= 1 or self.least_gain(k) < FIRST_GAIN * k / seen_rows
 
-        def advance(state: _State) -> tuple[_State, float]:
-            moved = step(self.runtime, self.frame, state.centers)
-            shift = float(np.square((moved - state.centers) * self.frame.scale).sum())
-            return _State(moved), shift / (self.variance or 1.0)
+    def best_of(self, finalists: list[np.ndarray], step: Step, cost: Cost) -> np.ndarray:
+        """Compare a search's finalists on these rows: its own are too few to rank close rivals."""
+        finalists = [self.frame.leave(centers) for centers in finalists]
+        if len(finalists) == 1:
+            return finalists[0]
+        brief = replace(self, max_iter=FINALIST_STEPS, checkpoint=Checkpoint())
+        with stage("Comparing finalists"):
+            finalists = [brief.descend(step, centers).centers for centers in finalists]
+            return min(finalists, key=partial(cost, self.runtime, self.frame))
 
-        state, shifts = self.iterate(advance, _State(centers), self.tol, self.max_iter)
-        return state.centers, shifts
+    def converge(self, step: Step, centers: np.ndarray) -> Passes:
+        """Plain steps, until the centres' squared shift is at most `tol` times the variance."""
+
+        def advance(state: Centers) -> tuple[Centers, float]:
+            moved = step(self.runtime, self.frame, state.centers).centers
+            return Centers(moved), self.shift(state.centers, moved)
+
+        state, shifts = self.iterate(
+            advance, Centers(centers), self.tol, self.max_iter, self._stage
+        )
+        return Passes(state.centers, shifts, bool(shifts[-1] <= self.tol))
+
+    def descend(self, step: Step, centers: np.ndarray) -> Passes:
+        """Steps with momentum, until one no longer repays its work."""
+        least, rough = self.least_gain(len(centers)), self._rough_cost(centers)
+
+        def advance(state: Descent) -> tuple[Descent, float]:
+            moved = step(self.runtime, self.frame, state.next_start)
+            state, change = state.after(self.frame, moved)
+            return state, change / max(moved.cost or rough, 1e-300)
+
+        first = Descent(centers)
+        state, changes = self.iterate(advance, first, least, self.max_iter, self._stage)
+        shifts = np.array(state.shifts) / (self.variance or 1.0)
+        return Passes(state.centers, shifts, bool(changes[-1] <= least))
+
+    def rounds(self, make: Callable[[np.ndarray, int], Found], centers: np.ndarray) -> Passes:
+        """Repeat `make(centers, number)`, which gives new centres and the share that they save."""
+        least = self.least_gain(len(centers)) * ROUND_PRICE
+
+        def advance(state: Descent) -> tuple[Descent, float]:
+            moved, gain = make(state.centers, len(state.shifts))
+            return Descent(moved, shifts=[*state.shifts, self.shift(state.centers, moved)]), gain
+
+        state, gains = self.iterate(advance, Descent(centers), least, self.max_iter, self._stage)
+        return Passes(state.centers, np.array(state.shifts), bool(gains[-1] <= least))
+
+    def shift(self, before: np.ndarray, after: np.ndarray) -> float:
+        return float(squared_gaps(self.frame, after, before).sum()) / (self.variance or 1.0)
+
+    def _rough_cost(self, centers: np.ndarray) -> float:
+        """The sum of squares, near enough to judge gains by, without a pass."""
+        return Partition(self.uniform_sample(), self.frame.enter(centers)).cost

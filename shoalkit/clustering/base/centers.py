@@ -14,11 +14,12 @@ from sklearn.exceptions import ConvergenceWarning
 from shoalkit.clustering import scores
 from shoalkit.clustering.base import settings
 from shoalkit.clustering.base.assignment import MASS, SIZE, SQUARES, all_distances, nearest_labels
-from shoalkit.clustering.base.center_fit import CenterFit
+from shoalkit.clustering.base.center_fit import CenterFit, Passes
 from shoalkit.clustering.base.estimator import Clusterer, with_settings
 from shoalkit.clustering.base.first_pass import first_pass
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.base.measure import measure, sum_of_squares
+from shoalkit.clustering.base.population import LEAST_EFFORT, search_effort
 from shoalkit.clustering.base.projection import project_sample
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.clustering.prepare.scale import column_scale, refuse_rounded_integers
@@ -43,7 +44,10 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         "search_history_": ("search_history", ("generation",)),
         "seed_centers_": ("seed_centers", ("cluster", "feature")),
     }
-    _stored_values = (*Clusterer._stored_values, "inertia_", "n_iter_", "standardized_")
+    _stored_values = (
+        *Clusterer._stored_values,
+        *("inertia_", "n_iter_", "standardized_", "converged_", "search_cut_"),
+    )
 
     # The names that `init` takes, and the class of its settings object.
     _inits: ClassVar[tuple[str, ...]]
@@ -122,6 +126,8 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         summary = super().summary() | {"inertia": self.inertia_, "n_iter": self.n_iter_}
         if self.standardize == "auto":
             summary["standardized"] = self.standardized_
+        names = [name for name in ("converged", "search_cut") if hasattr(self, f"{name}_")]
+        summary |= {name: getattr(self, f"{name}_") for name in names}
         if hasattr(self, "feature_weights_"):
             names = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
             summary["feature_weights"] = dict(
@@ -139,7 +145,12 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             frame = Frame.around(stats.sample, scale)
             variance = float(np.mean(stats.variance * frame.scale**2))
             return CenterFit(
-                **vars(fit), frame=frame, variance=variance, tol=self.tol, max_iter=self.max_iter
+                **vars(fit),
+                frame=frame,
+                variance=variance,
+                tol=self.tol,
+                max_iter=self.max_iter,
+                effort=self.effort,
             )
 
         if weighted or self._always_weighs:
@@ -150,6 +161,28 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         centers = self._find_centers(fit, self._given_centers(data)).astype(fit.runtime.dtype)
         fit.checkpoint.flush()
         self._measure(fit, data, centers)
+
+    def _search_effort(self, work: int) -> float:
+        """For a search whose steps take `work`. One with settings of its own always runs."""
+        effort = search_effort(self.effort, work)
+        if isinstance(self.init, self._search_settings):
+            effort = max(effort, LEAST_EFFORT)
+        self.search_cut_ = bool(effort < self.effort)
+        return effort
+
+    @property
+    def _starts_from_centers(self) -> bool:
+        return not isinstance(self.init, str | self._search_settings)
+
+    def _keep_passes(self, start: np.ndarray, passes: Passes) -> np.ndarray:
+        """Set the attributes that describe the passes over all rows, and give their centres."""
+        self.seed_centers_, self.shifts_ = start, passes.shifts
+        self.n_iter_, self.converged_ = len(passes.shifts), passes.converged
+        # With given centres or no tolerance, `max_iter` is a usual way to ask for so many passes.
+        if not passes.converged and self.tol and not self._starts_from_centers:
+            message = f"the fit stopped at max_iter={self.max_iter}, while its passes still gained"
+            warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        return passes.centers
 
     def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray) -> None:
         """Set the attributes that describe the centres on all rows."""

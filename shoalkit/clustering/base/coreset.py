@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from shoalkit.clustering.base.assignment import MASS, SIZE, SQUARES, assign
+from shoalkit.clustering.base.assignment import MASS, SIZE, SQUARES, Assignment, assign
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.prepare.frame import Frame
-from shoalkit.kernels.draw import draw
-from shoalkit.kernels.seeding import add_centers
-from shoalkit.kernels.simd import TILE
+from shoalkit.kernels.draw import draw, enter
+from shoalkit.kernels.seeding import SPAN, add_centers
+from shoalkit.kernels.sums import COUNT, WEIGHT
+from shoalkit.kernels.tiles import padded
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block, frozen
 from shoalkit.runtime.start import start_runtime
@@ -20,6 +21,7 @@ from shoalkit.runtime.start import start_runtime
 # groups), and equally between the rough clusters (which keeps small ones).
 BY_WEIGHT, BY_DISTANCE, BY_CLUSTER = 0.6, 0.3, 0.1
 FARTHEST = 1e12  # in the frame; beyond this, seeding need not tell distances apart
+MIN_THINNING = 1.5  # a smaller cut in rows would not repay the draw
 
 
 @dataclass
@@ -30,13 +32,14 @@ class Sample:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray, weights: np.ndarray, frame: Frame) -> Self:
-        most = np.finfo(rows.dtype).max
-        with np.errstate(over="ignore"):  # in the rows' own type, and in place: samples are large
-            entered = rows - frame.shift.astype(rows.dtype)
-            entered.clip(-most, most, out=entered)
-            entered *= frame.scale.clip(max=most).astype(rows.dtype)
-            entered.clip(-most, most, out=entered)
+    def of(
+        cls, rows: np.ndarray, weights: np.ndarray, frame: Frame, picks: np.ndarray | None = None
+    ) -> Self:
+        """All `rows`, or those at `picks`. `weights` has one value for each row taken."""
+        picks = np.arange(len(rows)) if picks is None else picks.astype(np.int64, copy=False)
+        entered, most = np.empty((len(picks), rows.shape[1]), rows.dtype), np.finfo(rows.dtype).max
+        near_frame = frame.array.clip(-most, most).astype(rows.dtype)
+        enter(frozen(rows, rows.dtype), picks, near_frame, most, entered)
         return cls(frozen(entered, rows.dtype), frozen(weights, np.float64))
 
     def __len__(self) -> int:
@@ -58,11 +61,28 @@ class Sample:
         return self.rows.min(axis=0).astype(float), self.rows.max(axis=0).astype(float)
 
     def step_work(self, k: int) -> int:
-        """About the multiply-adds in one step with k centres."""
-        return len(self) * k * (self.rows.shape[1] + 8)
+        return step_work(len(self), k, self.rows.shape[1])
 
-    def runtime(self, n_jobs: int | None) -> Runtime:
-        return start_runtime(self.rows, self.weights, n_jobs)
+    def runtime(self, n_jobs: int | None, spread: bool = False) -> Runtime:
+        """With `spread`, on the workers of the current Dask client if there is one."""
+        return start_runtime(self.rows, self.weights, n_jobs, spread=spread)
+
+    def thinned(
+        self, size: int, rng: np.random.Generator, rough: np.ndarray | None = None
+    ) -> "Sample":
+        """A coreset of about `size` rows, guided by `rough` centres or else by the mean."""
+        if size * MIN_THINNING > len(self):
+            return self
+        rough = self.mean[None] if rough is None else rough
+        return _draw(self.rows, self.weights, self.frame, rough, size / len(self), rng)
+
+    def stepped(self, centers: np.ndarray, steps: int) -> np.ndarray:
+        """Centres after Lloyd steps, with none of the work that only their cost would need."""
+        state = Assignment(len(self), self.frame, padded(centers))
+        state.update(self.rows, self.weights, state.centers, steps - 1)
+        totals, d = state.sums.sum(axis=0), centers.shape[1]
+        filled, last = totals[:, COUNT, None] > 0, state.centers[:, :d].copy()
+        return np.divide(totals[:, :d], totals[:, WEIGHT, None], out=last, where=filled)
 
     def random_rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
         shares = self.weights / self.weights.sum()
@@ -92,11 +112,11 @@ class Sample:
 
     @cached_property
     def _tiles(self) -> tuple[np.ndarray, np.ndarray]:
-        size, d = -(-len(self) // TILE) * TILE, self.rows.shape[1]
+        size, d = -(-len(self) // SPAN) * SPAN, self.rows.shape[1]
         rows, weights = np.zeros((size, d), np.float32), np.zeros(size, np.float32)
         rows[: len(self)] = self.rows.clip(-FARTHEST, FARTHEST)
         weights[: len(self)] = self.weights / self.weights.max()
-        return rows.reshape(-1, TILE, d).transpose(0, 2, 1).copy(), weights
+        return rows.reshape(-1, SPAN, d).transpose(0, 2, 1).copy(), weights
 
 
 def _restored(rows: np.ndarray, weights: np.ndarray) -> Sample:
@@ -104,37 +124,53 @@ def _restored(rows: np.ndarray, weights: np.ndarray) -> Sample:
 
 
 def every_row(runtime: Runtime, frame: Frame) -> Sample:
-    return _joined(runtime.collect("sample", partial(_whole_block, frame)))
+    return joined(runtime.collect("sample", partial(_whole_block, frame)))
 
 
 def coreset(runtime: Runtime, frame: Frame, rough: np.ndarray, share: float, seed: int) -> Sample:
     """About `share` of the usable rows, drawn in one pass with the help of `rough` centres."""
     work = partial(_draw_block, frame, rough, share, seed)
-    return _joined(runtime.collect("sample", work))
+    return joined(runtime.collect("sample", work))
 
 
-def _joined(parts: list[Sample]) -> Sample:
+def joined(parts: list[Sample]) -> Sample:
     rows = np.concatenate([part.rows for part in parts])
     return _restored(rows, np.concatenate([part.weights for part in parts]))
 
 
+def step_work(n: int, k: int, d: int) -> int:
+    """About the multiply-adds in one step of n rows of d columns, with k centres."""
+    return n * k * (d + 8)
+
+
 def _whole_block(frame: Frame, block: Block) -> Sample:
     weights = block.weights if block.weights.size else np.ones(len(block.rows))
-    usable = (weights > 0) & ~np.isnan(block.rows).any(axis=1)
-    return Sample.of(block.rows[usable], weights[usable], frame)
+    usable = np.flatnonzero((weights > 0) & ~np.isnan(block.rows).any(axis=1))
+    return Sample.of(block.rows, weights[usable], frame, usable)
 
 
 def _draw_block(frame: Frame, rough: np.ndarray, share: float, seed: int, block: Block) -> Sample:
-    n, squared = len(block.rows), np.empty(len(block.rows))
-    near = assign(block.rows, frame, rough)
-    totals = near.tally(block.rows, block.weights, squared)
+    rng = stream(seed, "coreset", len(block.rows), block.index)
+    return _draw(block.rows, block.weights, frame, rough, share, rng)
+
+
+def _draw(
+    rows: np.ndarray,
+    weights: np.ndarray,
+    frame: Frame,
+    rough: np.ndarray,
+    share: float,
+    rng: np.random.Generator,
+) -> Sample:
+    near, squared = assign(rows, frame, rough), np.empty(len(rows))
+    totals = near.tally(rows, weights, squared)
     mass, cost = totals[:, MASS], totals[:, SQUARES].sum()
-    usable = np.count_nonzero(block.weights[near.labels >= 0]) if block.weights.size else None
+    usable = np.count_nonzero(weights[near.labels >= 0]) if weights.size else None
     size = np.ceil(share * (totals[:, SIZE].sum() if usable is None else usable))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         base = size * (BY_WEIGHT / mass.sum() + BY_CLUSTER / (np.count_nonzero(mass) * mass))
     slope = float(size * BY_DISTANCE / cost) if cost else 0.0
-    jitter = stream(seed, "coreset", n, block.index).random(int(size) + 2)
-    picks, weights = np.empty(len(jitter), np.int64), np.empty(len(jitter))
-    count = draw(block.weights, near.labels, squared, base, slope, jitter, picks, weights)
-    return Sample.of(block.rows.take(picks[:count], axis=0), weights[:count], frame)
+    jitter = rng.random(int(size) + 2)
+    picks, stands_for = np.empty(len(jitter), np.int64), np.empty(len(jitter))
+    count = draw(weights, near.labels, squared, base, slope, jitter, picks, stands_for)
+    return Sample.of(rows, stands_for[:count], frame, picks[:count])

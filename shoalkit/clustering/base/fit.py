@@ -16,6 +16,7 @@ from shoalkit.runtime.balance.stealing import passes_left
 from shoalkit.runtime.base import Runtime
 
 State = TypeVar("State")
+PASSES = "passes", "Passes over all rows"  # a stage's name in a checkpoint, and as it is shown
 
 
 @dataclass
@@ -35,20 +36,25 @@ class Fit:
         return state
 
     def iterate(
-        self, step: Callable[[State], tuple[State, float]], state: State, tol: float, max_iter: int
+        self,
+        step: Callable[[State], tuple[State, float]],
+        state: State,
+        tol: float,
+        max_iter: int,
+        names: tuple[str, str] = PASSES,
     ) -> tuple[State, np.ndarray]:
         """Repeat a pass until the change that it reports is at most `tol`.
 
         Gives the last state, and each pass's change.
         """
         changes: list[float] = []
-        if saved := self.checkpoint.get("passes"):
+        if saved := self.checkpoint.get(names[0]):
             changes, state = saved.pop("changes"), type(state)(**saved)
-        with stage("Passes over all rows") as report:
+        with stage(names[1]) as report:
             while len(changes) < max_iter and not (changes and changes[-1] <= tol):
                 self.runtime.expect(passes_left(changes, tol, max_iter))
                 state, change = step(state)
                 changes = [*changes, change]
-                self.checkpoint.put("passes", changes=changes, **vars(state))
+                self.checkpoint.put(names[0], changes=changes, **vars(state))
                 report(len(changes), f"pass {len(changes)}, change {change:.1e}")
         return state, np.array(changes)

@@ -15,7 +15,9 @@ from shoalkit.progress import stage
 from shoalkit.runtime.tasks import Tasks
 
 SAME_COST = 1e-6  # relative; closer costs count as the same solution
-LEAST_EFFORT = 0.1  # below this, one generation would be several times the work allowed
+# Tuned on benchmarks/search.py and benchmarks/default_fit.py.
+MAX_FULL_SEARCH_WORK = 20_000_000  # multiply-adds in one step, at an effort of 1
+LEAST_EFFORT = 0.25  # below this, the first members alone would cost more than is allowed
 
 # A member's task: (the shared sample, its own random stream, an item) to any result.
 Member = Callable[[Any, np.random.Generator, Any], Any]
@@ -90,6 +92,20 @@ def evolve(
             population.history = np.append(population.history, population.costs.min())
             report(number, f"generation {number}")
     return population
+
+
+def search_effort(effort: float, work: int) -> float:
+    """The effort that a search gets if one step on its sample takes `work` multiply-adds.
+
+    It is `effort`, or less if that would cost too much, or 0 for no search at all.
+    """
+    allowed = effort * min(1, effort * MAX_FULL_SEARCH_WORK / work)
+    return allowed if allowed >= LEAST_EFFORT else 0.0
+
+
+def population_size(at_one: int, effort: float) -> int:
+    """`at_one` members at an effort of 1, and enough for 32 workers from about 20."""
+    return max(2, round(at_one * effort**0.8))
 
 
 def matched(centers: np.ndarray, other: np.ndarray) -> np.ndarray:

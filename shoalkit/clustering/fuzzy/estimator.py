@@ -10,12 +10,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from shoalkit.clustering.base import settings
-from shoalkit.clustering.base.center_fit import CenterFit, Samples
+from shoalkit.clustering.base.center_fit import CenterFit, Passes
 from shoalkit.clustering.base.centers import CenterClusterer
 from shoalkit.clustering.base.checkpoint import Checkpoint
 from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.estimator import with_settings
 from shoalkit.clustering.base.population import LEAST_EFFORT
+from shoalkit.clustering.base.samples import Samples
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.fuzzy import passes as fuzzy
 from shoalkit.clustering.fuzzy.fuzzifier import (
@@ -26,7 +27,8 @@ from shoalkit.clustering.fuzzy.fuzzifier import (
     strayed,
     usual_m,
 )
-from shoalkit.clustering.fuzzy.harmony import Harmony, affordable, hard_start, harmony_search
+from shoalkit.clustering.fuzzy.harmony import Harmony, hard_start, harmony_search
+from shoalkit.clustering.kmeans.tree import sample_start
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.clustering.selection.choose_k import choose_k
 from shoalkit.clustering.selection.result import KChoice
@@ -176,35 +178,48 @@ class FuzzyCMeans(CenterClusterer):
         self.m_ = usual if self.m == "auto" else float(self.m)
         if start is None:
             samples = fit.samples(self._k_bounds()[1])
-            sample, start = samples.small, self._seed(fit, samples)
+            sample, (start, seen) = samples.small, self._seed(fit, samples)
+            del samples
         else:
-            sample = fit.uniform_sample()
+            sample, seen = fit.uniform_sample(), 0
         if saved := fit.checkpoint.get("retry"):
             self.m_, start = float(saved["m"]), saved["start"]
 
         while True:
-            centers, self.shifts_ = fit.converge(partial(fuzzy.fuzzy_step, self.m_), start)
-            self.seed_centers_, self.n_iter_ = start, len(self.shifts_)
-            if not (count := coinciding(sample, frame.enter(centers))):
-                return centers
-            hard = hard_start(sample, len(centers), stream(fit.seed, "fuzzifier"))
+            passes = self._improve(fit, start, seen)
+            if not (count := coinciding(sample, frame.enter(passes.centers))):
+                break
+            k = len(start)
+            hard = hard_start(sample, k, stream(fit.seed, "fuzzifier"))
             if coinciding(sample, hard):  # too few distinct rows, which is reported with the sizes
-                return centers
+                break
             m, apart = safe_m(sample, min(usual, harder(self.m_)), hard)
-            twins = given and len(np.unique(frame.enter(start), axis=0)) < len(start)
+            twins = given and len(np.unique(frame.enter(start), axis=0)) < k
             if self.m != "auto" or twins or self.m_ <= HARDEST_M:
                 advice = f"try m={1 + float(f'{m - 1:.2g}'):g}, or m='auto'"
-                message = f"with m={self.m_:g}, {count} of the {len(centers)} centres coincide; "
+                message = f"with m={self.m_:g}, {count} of the {k} centres coincide; "
                 message += "start from centres that differ" if twins else advice
                 warnings.warn(message, ConvergenceWarning, stacklevel=5)
-                return centers
+                break
             self.m_, start = m, start if given else frame.leave(apart)
             fit.checkpoint.put("passes")
             fit.checkpoint.put("retry", m=self.m_, start=start)
+        return self._keep_passes(start, passes)
 
-    def _seed(self, fit: CenterFit, samples: Samples) -> np.ndarray:
-        (k, most), sample = self._k_bounds(), samples.small
-        search = Harmony() if isinstance(self.init, str) else self.init
+    def _seed(self, fit: CenterFit, samples: Samples) -> tuple[np.ndarray, int]:
+        """Centres in the input's units, and the rows of the sample whose passes gave them, or 0."""
+        finalists = self._search(fit, samples)
+        step = partial(fuzzy.fuzzy_step, self.m_)
+        with fit.on(samples.large, len(finalists[0])) as trial:
+            centers = trial.best_of(finalists[:1] if samples.whole else finalists, step, self._cost)
+            if trial is fit:
+                return centers, 0
+            refined = self._improve(trial, centers, 0)
+            return fit.frame.leave(refined.centers), trial.n_rows
+
+    def _search(self, fit: CenterFit, samples: Samples) -> list[np.ndarray]:
+        """The best centres for the small sample, in its frame. Lowers `m_` if need be."""
+        (k, most), sample, search = self._k_bounds(), samples.small, self._harmony
         groups = known = None
         if self.n_clusters == "auto":
             if search.fitness == "xie_beni":
@@ -213,18 +228,20 @@ class FuzzyCMeans(CenterClusterer):
                 choice = choose_k(fit, sample, k, most)
             self._keep_choice(choice)
             k, groups, known = choice.k, choice.centers, choice.centers
-        effort = self.effort * affordable(sample, k)
-        idle = self.init == "harmony" and effort < LEAST_EFFORT
-        if self.m == "auto" or idle:
-            known = hard_start(sample, k, stream(fit.seed, "fuzzifier")) if known is None else known
-            if self.m == "auto":
-                self.m_, known = safe_m(sample, self.m_, known, keep=groups is not None)
-            if idle:  # the passes, which use every thread, will do the rest
-                return fit.refine(samples, [known], partial(fuzzy.fuzzy_step, self.m_), self._cost)
+        drawn, rng = self.init in ("k-means++", "random"), stream(fit.seed, "fuzzifier")
+        effort = 0.0 if drawn else self._search_effort(sample.step_work(k))
+        if not (drawn or effort or known is not None):
+            # The passes, which use every thread or worker, will show whether m is safe.
+            return [sample_start(fit, sample, k)]
+        if self.m == "auto":
+            known = hard_start(sample, k, rng) if known is None else known
+            self.m_, known = safe_m(sample, self.m_, known, keep=groups is not None)
 
-        if self.init in ("k-means++", "random"):
+        if drawn:
             draw = sample.random_rows if self.init == "random" else sample.plus_plus
             finalists = [draw(k, stream(fit.seed, "start"))]
+        elif not effort and known is not None:
+            return [known]
         else:
             first = known if search.guided else None
             with Tasks(sample, fit.n_jobs) as tasks:
@@ -239,7 +256,20 @@ class FuzzyCMeans(CenterClusterer):
         if groups is not None and known is not None:
             # With unequal groups, the lowest objective can split one and merge two others.
             finalists = [c for c in finalists if not strayed(groups, c)] or [known]
-        return fit.refine(samples, finalists, partial(fuzzy.fuzzy_step, self.m_), self._cost)
+        return finalists
+
+    def _improve(self, fit: CenterFit, centers: np.ndarray, seen: int) -> Passes:
+        """Passes over the fit's rows, from centres that fuzzy passes gave on `seen` rows."""
+        step = partial(fuzzy.fuzzy_step, self.m_)
+        if self._starts_from_centers or not self._harmony.guided:
+            return fit.converge(step, centers)
+        if seen and not fit.worth_a_pass(len(centers), seen):
+            return Passes(centers, np.empty(0))
+        return fit.descend(step, centers)
+
+    @property
+    def _harmony(self) -> Harmony:
+        return self.init if isinstance(self.init, Harmony) else Harmony()
 
     def _k_by_xie_beni(self, fit: CenterFit, sample: Sample, search: Harmony) -> KChoice:
         """The paper's choice: a search for every k, and the lowest index."""
@@ -249,7 +279,13 @@ class FuzzyCMeans(CenterClusterer):
         with stage("Choosing k", len(ks)) as report, Tasks(sample, fit.n_jobs) as tasks:
             for k in ks:
                 memory = harmony_search(
-                    tasks, k, self.m_, search, self.effort, fit.seed, Checkpoint()
+                    tasks,
+                    k,
+                    self.m_,
+                    search,
+                    max(self.effort, LEAST_EFFORT),
+                    fit.seed,
+                    Checkpoint(),
                 )
                 lowest.append(float(memory.costs.min()))
                 report(len(lowest), f"k = {k}")

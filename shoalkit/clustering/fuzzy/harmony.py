@@ -10,20 +10,26 @@ import numpy as np
 from shoalkit.clustering.base.checkpoint import Checkpoint
 from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.partition import Partition
-from shoalkit.clustering.base.population import Generation, Population, evolve, matched
+from shoalkit.clustering.base.population import (
+    Generation,
+    Population,
+    evolve,
+    matched,
+    population_size,
+    search_effort,
+)
 from shoalkit.clustering.base.settings import check_choice, check_number
 from shoalkit.clustering.fuzzy.passes import nearest_others, settle, xie_beni
 from shoalkit.clustering.kmeans.moves import Forager, Swarm
 from shoalkit.runtime.tasks import Tasks
 
 # Tuned on benchmarks/fuzzy.py.
-SIZE, HARMONIES = 4, 24  # at an effort of 1: in the memory, and the most that are improvised
+SIZE, ROUNDS = 4, 6  # at an effort of 1: harmonies in the memory, and rounds of as many new ones
 MAX_ALIKE_SPAN = 0.01  # the memory is alike when its fitness spans no more than this share
 MIN_STEP_GAIN = 1e-6  # the share of the objective that a fuzzy step must save to earn another
 SAME_OPTIMUM = 2e-5  # objectives within this share of each other count as one optimum
 LLOYD_STEPS = 4  # cheap steps that bring a redrawn centre near its place
 MAX_REDRAWN = 2  # centres in one new harmony
-MAX_FULL_SEARCH_WORK = 50_000_000  # multiply-adds in one step; past this, the search does less
 UTILITY_NOISE = 0.7  # sigma of a lognormal factor on utilities, so that harmonies differ
 
 Found = tuple[np.ndarray, float]
@@ -111,9 +117,11 @@ def harmony_search(
     known: np.ndarray | None = None,
 ) -> Population:
     """Search the sample that `tasks` shares. `known` centres join the first memory."""
-    size = settings.size or max(2, round(SIZE * effort**0.4))
+    size = settings.size or population_size(SIZE, effort)
     batch = settings.batch or size
-    rounds = ceil(HARMONIES * effort / batch) if settings.rounds is None else settings.rounds
+    rounds = (
+        ceil(ROUNDS * effort**0.3 * size / batch) if settings.rounds is None else settings.rounds
+    )
     max_idle = ceil(sqrt(rounds) / 3) if settings.rounds is None else np.inf
 
     def start(generation: Generation) -> Population:
@@ -142,14 +150,9 @@ def harmony_search(
     return evolve("Harmony search", tasks, seed, checkpoint, rounds, start, advance, settled)
 
 
-def affordable(sample: Sample, k: int) -> float:
-    """The share of its usual moves that a search for k centres should make."""
-    return min(1, MAX_FULL_SEARCH_WORK / sample.step_work(k))
-
-
 def hard_start(sample: Sample, k: int, rng: np.random.Generator) -> np.ndarray:
     """Good k-means centres, which cost far less than fuzzy steps do."""
-    tries = 1 + int(k // 16 * affordable(sample, k))
+    tries = 1 + int(k // 16 * search_effort(1, sample.step_work(k)))
     forager = Forager(Swarm(n_try=tries), rng, Partition(sample, sample.plus_plus(k, rng), 8))
     if k > 3:
         forager.prey(depth=2 + k // 10, may_wander=False)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from shoalkit.clustering.base.coreset import Sample
+from shoalkit.clustering.base.descent import Moved
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels import sums
 from shoalkit.kernels.fuzzy import (
@@ -55,13 +56,17 @@ def _shift(pulls: np.ndarray) -> np.ndarray:
 
 def _block(m: float, frame: Frame, centers: np.ndarray, stepping: bool, block: Block) -> np.ndarray:
     pulls, totals = _visit(block.rows, block.weights, frame, centers, m, stepping)
-    return sums.as_sum(pulls if stepping else totals)
+    # A step's objective travels as one more line of its sums.
+    return sums.as_sum(
+        np.vstack([pulls, np.full(pulls.shape[1], totals[OBJECTIVE])]) if stepping else totals
+    )
 
 
-def fuzzy_step(m: float, runtime: Runtime, frame: Frame, centers: np.ndarray) -> np.ndarray:
-    """One pass; gives the new centres."""
+def fuzzy_step(m: float, runtime: Runtime, frame: Frame, centers: np.ndarray) -> Moved:
+    """One pass; gives the new centres, and the objective of the old."""
     pulls = runtime.reduce("fuzzy", partial(_block, m, frame, centers, True), sums.merge)
-    return centers + _shift(pulls.sum(axis=0))
+    pulls, cost = np.split(pulls.sum(axis=0), [-1])
+    return Moved(centers + _shift(pulls), pulls[:, -1], cost[0, :1], float(cost[0, 0]))
 
 
 def validity(

@@ -5,22 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from shoalkit.clustering.base.center_fit import CenterFit
+from shoalkit.clustering.base.center_fit import CenterFit, Passes
 from shoalkit.clustering.base.centers import CenterClusterer
+from shoalkit.clustering.base.coreset import step_work
 from shoalkit.clustering.base.estimator import with_settings
 from shoalkit.clustering.base.measure import sum_of_squares
 from shoalkit.clustering.base.partition import Partition
+from shoalkit.clustering.base.samples import Samples
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.kmeans.moves import Swarm
 from shoalkit.clustering.kmeans.passes import lloyd_step
+from shoalkit.clustering.kmeans.shortlists import shortlist_rounds, suits_shortlists
 from shoalkit.clustering.kmeans.swarm import swarm_search
+from shoalkit.clustering.kmeans.tree import sample_start, tree
 from shoalkit.clustering.selection.choose_k import choose_k, keeps_groups
 from shoalkit.runtime.tasks import Tasks
 
 # Tuned on benchmarks/default_fit.py. Work is in multiply-adds for one step on the sample.
 FINALISTS = 3  # of the swarm's members, compared on more rows than it searched
-LARGE_INPUT_EFFORT = 2  # on large inputs the passes dwarf the search, so it can afford more
-MAX_FULL_SEARCH_WORK = 200_000_000  # past this, the search makes fewer moves
 MIN_THREADED_WORK = 200_000  # below this, moves mostly hold the GIL and threads slow them
 
 
@@ -129,37 +131,76 @@ class KMeans(CenterClusterer):
     init: Any = "swarm"
 
     def _find_centers(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
+        seen = 0
         if start is None:
-            start = self._seed(fit)
-        self.seed_centers_ = start
-        centers, self.shifts_ = fit.converge(lloyd_step, start)
-        self.n_iter_ = len(self.shifts_)
-        return centers
+            start, seen = self._seed(fit)
+        return self._keep_passes(start, self._improve(fit, start, seen))
 
-    def _seed(self, fit: CenterFit) -> np.ndarray:
+    def _seed(self, fit: CenterFit) -> tuple[np.ndarray, int]:
+        """Centres in the input's units, and the number of rows that they were found on."""
         k, most = self._k_bounds()
         samples, groups = fit.samples(most), None
-        sample = samples.small
         if self.n_clusters == "auto":
-            self._keep_choice(choice := choose_k(fit, sample, k, most))
+            self._keep_choice(choice := choose_k(fit, samples.small, k, most))
             k, groups = choice.k, choice.centers
-        if self.init in ("k-means++", "random"):
-            draw = sample.random_rows if self.init == "random" else sample.plus_plus
-            finalists = [draw(k, stream(fit.seed, "start"))]
-            if groups is not None or not samples.whole:
-                finalists = [Partition(sample, finalists[0], steps=self.max_iter).centers]
-        else:
-            settings = Swarm() if self.init == "swarm" else self.init
-            work = sample.step_work(k)
-            effort = (
-                self.effort
-                * min(1, MAX_FULL_SEARCH_WORK / work)
-                * (LARGE_INPUT_EFFORT if samples.large else 1)
-            )
-            with Tasks(sample, fit.n_jobs if work > MIN_THREADED_WORK else 1) as tasks:
-                swarm = swarm_search(tasks, k, settings, effort, fit.seed, fit.checkpoint, groups)
-            finalists = swarm.finalists(FINALISTS)
-            self.search_history_ = swarm.history / fit.frame.unit**2
-        if groups is not None and not keeps_groups(sample, groups, finalists[0]):
+        finalists, seen = self._search(fit, samples, k, groups), samples.small_rows
+        if groups is not None and not (
+            finalists and keeps_groups(samples.small, groups, finalists[0])
+        ):
             finalists = [groups]
-        return fit.refine(samples, finalists, lloyd_step, sum_of_squares)
+        rows = samples.large_rows or fit.n_rows
+        if not finalists and not samples.whole and not suits_shortlists(rows, k):
+            finalists = [sample_start(fit, samples.small, k)]
+
+        with fit.on(samples.large, k) as trial:
+            if finalists:
+                finalists = finalists[:1] if samples.whole else finalists
+                centers = trial.best_of(finalists, lloyd_step, sum_of_squares)
+            else:
+                centers, seen = tree(trial, k), trial.n_rows
+            if trial is fit:
+                return centers, seen
+            return fit.frame.leave(self._improve(trial, centers, seen).centers), trial.n_rows
+
+    def _search(
+        self, fit: CenterFit, samples: Samples, k: int, groups: np.ndarray | None
+    ) -> list[np.ndarray]:
+        """The best centres for the small sample, in its frame; none if they are left to `tree`."""
+        rng = stream(fit.seed, "start")
+        if self.init in ("k-means++", "random"):
+            sample = samples.small
+            start = (sample.random_rows if self.init == "random" else sample.plus_plus)(k, rng)
+            if groups is None and samples.whole:
+                return [start]
+            return [Partition(sample, start, steps=self.max_iter).centers]
+        work = step_work(samples.small_rows, k, fit.runtime.n_columns)
+        if not (effort := self._search_effort(work)):
+            return []
+        with Tasks(samples.small, fit.n_jobs if work > MIN_THREADED_WORK else 1) as tasks:
+            swarm = swarm_search(tasks, k, self._swarm, effort, fit.seed, fit.checkpoint, groups)
+        self.search_history_ = swarm.history / fit.frame.unit**2
+        return swarm.finalists(FINALISTS)
+
+    def _improve(self, fit: CenterFit, centers: np.ndarray, seen: int) -> Passes:
+        """Passes over the fit's rows, from centres that were found on `seen` rows."""
+        k = len(centers)
+        if self._starts_from_centers or not self._swarm.lloyd_steps:
+            return fit.converge(lloyd_step, centers)
+        if not fit.worth_a_pass(k, seen):
+            return Passes(centers, np.empty(0))
+        # Rounds take over relocation from a search that was cut, or that saw fewer rows. They
+        # would undo the groups that chose k.
+        relocates = self.init not in ("k-means++", "random") and self._swarm.relocate
+        searched = hasattr(self, "search_history_") and not self.search_cut_ and seen == fit.n_rows
+        if (
+            relocates
+            and not searched
+            and self.n_clusters != "auto"
+            and suits_shortlists(fit.n_rows, k)
+        ):
+            return shortlist_rounds(fit, centers)
+        return fit.descend(lloyd_step, centers)
+
+    @property
+    def _swarm(self) -> Swarm:
+        return self.init if isinstance(self.init, Swarm) else Swarm()

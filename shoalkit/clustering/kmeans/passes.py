@@ -7,6 +7,7 @@ from operator import add
 import numpy as np
 
 from shoalkit.clustering.base.assignment import block_assignment
+from shoalkit.clustering.base.descent import Moved
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels import sums
 from shoalkit.kernels.sums import COUNT, WEIGHT
@@ -15,7 +16,7 @@ from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block
 
 
-def lloyd_step(runtime: Runtime, frame: Frame, centers: np.ndarray) -> np.ndarray:
+def lloyd_step(runtime: Runtime, frame: Frame, centers: np.ndarray) -> Moved:
     """One pass; gives the new centres."""
     totals = runtime.reduce("lloyd", partial(_sum_block, frame, padded(centers)), sums.merge)
     totals = totals[0] + totals[1]
@@ -23,7 +24,8 @@ def lloyd_step(runtime: Runtime, frame: Frame, centers: np.ndarray) -> np.ndarra
         _repair(runtime, frame, centers, totals)
     filled = totals[:, COUNT, None] > 0
     means = totals[:, : centers.shape[1]]
-    return np.divide(means, totals[:, WEIGHT, None], out=centers.copy(), where=filled)
+    means = np.divide(means, totals[:, WEIGHT, None], out=centers.copy(), where=filled)
+    return Moved.to_means(frame, means, totals[:, WEIGHT] * filled[:, 0])
 
 
 def _sum_block(frame: Frame, centers: np.ndarray, block: Block) -> np.ndarray:

@@ -15,18 +15,18 @@ from shoalkit.clustering.base.checkpoint import Checkpoint
 from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.partition import Partition
 from shoalkit.clustering.base.population import (
-    LEAST_EFFORT,
     Generation,
     Population,
     evolve,
     matched,
+    population_size,
 )
 from shoalkit.clustering.kmeans.moves import Forager, Swarm, refined
 from shoalkit.runtime.tasks import Tasks
 
 MIN_RELATIVE_ENTROPY = 1e-9  # closer members differ by rounding alone, and count as copies
-# At an effort of 1: the members, and their turns in all. Tuned on benchmarks/search.py.
-SIZE, TURNS = 3, 6
+# At an effort of 1: the members, and their generations. Tuned on benchmarks/search.py.
+SIZE, GENERATIONS = 3, 2
 
 Found = tuple[np.ndarray, float]
 
@@ -48,10 +48,10 @@ def swarm_search(
     known: np.ndarray | None = None,
 ) -> Population:
     """Search the sample that `tasks` shares. `known` centres join the first members."""
-    size = settings.size or max(2, round(SIZE * effort**0.4))
+    size = settings.size or population_size(SIZE, effort)
     generations = settings.generations
     if generations is None:
-        generations = ceil(TURNS * effort / size) if effort >= LEAST_EFFORT else 0
+        generations = ceil(GENERATIONS * effort**0.4)
     scatter = Partition(tasks.shared, tasks.shared.mean[None]).cost
     max_idle = max(1, ceil(sqrt(generations) - 1)) if settings.lloyd_steps else generations
 

@@ -309,7 +309,7 @@ def test_threads_and_workers_give_identical_results(monkeypatch):
         assert other.objective_ == one.objective_
 
 
-@pytest.mark.parametrize("target", ["harmony._play", "cmeans.coinciding"])
+@pytest.mark.parametrize("target", ["harmony._improvise", "cmeans.coinciding"])
 def test_an_interrupted_fit_resumes_to_the_same_result(tmp_path, monkeypatch, target):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -329,8 +329,9 @@ def test_an_interrupted_fit_resumes_to_the_same_result(tmp_path, monkeypatch, ta
 def test_a_search_that_would_be_too_costly_is_left_out(m, monkeypatch):
     X, classes = make_blobs(3000, 6, centers=20, cluster_std=0.3, random_state=0)
     searched = FuzzyCMeans(20, m=m, random_state=0).fit(X)
-    monkeypatch.setattr(harmony, "COSTLY_STEP", 1000)
+    monkeypatch.setattr("shoalkit.clustering.base.population.MAX_FULL_SEARCH_WORK", 1000)
     model = FuzzyCMeans(20, m=m, random_state=0).fit(X)
     assert hasattr(searched, "search_history_") and not hasattr(model, "search_history_")
+    assert model.summary()["search_cut"] and not searched.summary()["search_cut"]
     assert adjusted_rand_score(classes, model.labels_) == 1
     assert model.objective_ == pytest.approx(searched.objective_, rel=1e-4)
