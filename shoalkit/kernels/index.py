@@ -14,7 +14,7 @@ from shoalkit.kernels.quantize import (
     encode_centers,
     leading_directions,
 )
-from shoalkit.kernels.ranking import PANEL, WORDS, Packed, find_nearest, pack
+from shoalkit.kernels.ranking import CACHED_SCORES, PANEL, WORDS, Packed, find_nearest, pack
 from shoalkit.kernels.tiles import FAR_ROW, PAD, ROUNDOFF
 
 # These were timed on word embeddings, image patches and Gaussian mixtures.
@@ -23,7 +23,6 @@ DIRECTION_SAMPLE = 128  # centres from which the leading directions are estimate
 # The share of the centres' spread that 4 leading directions may leave, and that 8 may. With more
 # left, boxes rule out too few groups to repay the projection.
 MAX_LEFT_BY_FOUR, MAX_LEFT_BY_EIGHT = 0.1, 0.25
-MAX_UNPRUNED_GROUP = 1024  # the scores of four rows then take 16 kB, half of the fastest cache
 BATCH_VALUES = 2**15  # a batch of rows, their residuals and codes then fit in a 512 kB cache
 
 
@@ -49,7 +48,9 @@ class CenterIndex:
         codes = np.empty((k, width), np.uint8)
         encode_centers(centers, center_frame, self._basis, self._points, terms, codes)
 
-        size = 32 * math.ceil(math.sqrt(k) / 64) if leading else MAX_UNPRUNED_GROUP
+        size = (
+            32 * math.ceil(math.sqrt(k) / 64) if leading else min(CACHED_SCORES // 4, k + -k % 32)
+        )
         panels, words = -(-k // PANEL), -(-d // 4) if leading < d else 0
         self._packed = Packed(
             order=_grouped(terms[RESIDUAL:], np.arange(k, dtype=np.int32), size),
@@ -63,6 +64,11 @@ class CenterIndex:
         )
         pack(codes, terms, self._packed)
         self._batch = min(max(BATCH_VALUES // width // PAD, 4), 16) * PAD
+
+    @property
+    def prunes(self) -> bool:
+        """Whether the centres have leading directions, by which most of them can be skipped."""
+        return len(self._basis) > 0
 
     def nearest(self, rows: ndarray, m: int) -> tuple[ndarray, ndarray]:
         """Each row's `m` nearest centres, nearest first, and their squared distances in the frame.

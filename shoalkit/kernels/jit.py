@@ -53,8 +53,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return latest[guess](*args)
         except (KeyError, TypeError):
-            with _lock:
-                compiled = latest[guess] = _compile(function, tuple(map(numba.typeof, args)))
+            pass
+        with _lock:
+            compiled = latest[guess] = _compile(function, tuple(map(numba.typeof, args)))
         return compiled(*args)
 
     return call

@@ -8,16 +8,18 @@ from shoalkit.kernels.simd import (
     WIDE,
     cast,
     fma,
+    line_items,
     load,
     load_first,
     prefetch,
     splat,
     sqrt,
     store,
-    total,
 )
+from shoalkit.kernels.tiles import distance
 
 CACHED_ROWS = 64  # few enough to stay in the cache while their columns are summed, WIDE at a time
+PREFETCH_BYTES = 4096  # a page: hardware prefetchers stop at its end
 CENTERS_AT_ONCE = 2 * WIDE  # with four rows, their sums fill the registers of AVX2
 
 
@@ -29,13 +31,16 @@ def moments(rows: ndarray, weights: ndarray, origin: ndarray, out: ndarray) -> N
     Rows of weight 0 are not read; empty `weights` mean 1.
     """
     (n, d), width = rows.shape, out.shape[1]
-    for start in range(0, n, CACHED_ROWS):
+    stretch = min(CACHED_ROWS, max(8, 2 * PREFETCH_BYTES // (d * rows.itemsize)))
+    for start in range(0, n, stretch):
+        ahead = (start + stretch) * d
         for f in range(0, d, WIDE):
             zero = load(origin, f, WIDE)
             first, second = load(out, f, WIDE), load(out, width + f, WIDE)
             check = load(out, 2 * width + f, WIDE)
-            for i in range(start, min(start + CACHED_ROWS, n)):
-                prefetch(rows, (i + CACHED_ROWS) * d + f)
+            for i in range(start, min(start + stretch, n)):
+                prefetch(rows, ahead)  # the next stretch, in the order of its addresses
+                ahead += WIDE
                 weight = weights[np.uint64(i)] if weights.size else 1.0
                 if weight > 0:
                     gap = cast(load_first(rows, i * d + f, d - f, WIDE), np.float64) - zero
@@ -61,30 +66,28 @@ def tally(
 
     Unless `each` is empty, it takes every labelled row's squared distance.
     """
-    (n, d), width = rows.shape, frame.shape[1]
-    partial = np.empty(CACHED_ROWS * WIDE, np.float64)
+    (n, d), squares = rows.shape, np.empty(CACHED_ROWS, np.float64)
+    lengths, ahead = np.empty(CACHED_ROWS, np.float64), PREFETCH_BYTES // rows.itemsize
+    # One loop for each stage, so that the CPU overlaps the latencies of successive rows.
     for start in range(0, n, CACHED_ROWS):
         count = min(CACHED_ROWS, n - start)
-        for f in range(0, d, WIDE):
-            scale = load(frame, width + f, WIDE)
-            for at in range(count):
-                i = start + at
-                prefetch(rows, (i + CACHED_ROWS) * d + f)
-                center = load(centers, max(labels[np.uint64(i)], 0) * width + f, WIDE)
-                gap = (cast(load_first(rows, i * d + f, d - f, WIDE), np.float64) - center) * scale
-                squares = gap * gap + load(partial, at * WIDE, WIDE) if f else gap * gap
-                store(partial, at * WIDE, squares)
+        for at in range(count):
+            i = start + at
+            prefetch(rows, i * d + ahead)
+            prefetch(rows, i * d + ahead + line_items(rows))
+            squares[at] = distance(rows, i, centers, max(labels[np.uint64(i)], 0), frame)
+        for at in range(0, count, WIDE):
+            store(lengths, at, sqrt(load(squares, at, WIDE)))
         for at in range(count):
             place = np.uint64(start + at)
             if labels[place] >= 0:
-                squared = total(load(partial, at * WIDE, WIDE))
                 weight, j = weights[place] if weights.size else 1.0, np.uint64(labels[place])
                 totals[j, 0] += 1
                 totals[j, 1] += weight
-                totals[j, 2] += weight * squared
-                totals[j, 3] += weight * np.sqrt(squared)
+                totals[j, 2] += weight * squares[at]
+                totals[j, 3] += weight * lengths[at]
                 if each.size:
-                    each[place] = squared
+                    each[place] = squares[at]
 
 
 @kernel

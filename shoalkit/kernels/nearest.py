@@ -1,38 +1,55 @@
 """The k-means pass: find each row's nearest centre and keep the clusters' sums.
 
-Distances are ranked in float32, a tile of rows against four centres at a time. A row whose two
-best are closer than float32's worst-case error is decided again in float64, so labels are those
-of float64 on every CPU. Each row keeps its *slack*, a lower bound on how much farther its second
-centre is than its first (Hamerly's two bounds, as one number). When centres move, slack is reduced
-by the most that the move could have changed it, and only rows whose slack reaches 0 are read.
+`scoring` explains how centres are ranked, and `bounds` what slack and gaps are.
+
+The *state* of some rows is their labels, their slack and their clusters' sums. It starts with
+labels of -1 and no slack. Empty sums are not kept, empty `weights` mean 1, and a row that is not
+finite keeps the label -1.
 """
 
 import numpy as np
 from numpy import ndarray
 
-from shoalkit.kernels.jit import helper, kernel
+from shoalkit.kernels.bounds import KEPT, SCAN, find_drift, find_unsettled
+from shoalkit.kernels.jit import borrowing_helper, kernel
+from shoalkit.kernels.ranking import squared_error
+from shoalkit.kernels.scoring import (
+    FOUND,
+    LABEL,
+    MAX_BOUND,
+    NEAR,
+    NORM,
+    SLACK,
+    rank,
+    recheck,
+    suits_int16,
+    tabulate,
+    workspace,
+)
 from shoalkit.kernels.simd import (
-    LANES,
     TILE,
+    WIDE,
     bits,
     fma,
+    from_bfloat,
     load,
-    lookup,
+    lowest_bit,
     maximum,
     minimum,
+    prefetch,
+    smallest,
     splat,
     sqrt,
     store,
+    to_bfloat,
     where,
 )
-from shoalkit.kernels.sums import COUNT, WEIGHT, add_row, recenter
+from shoalkit.kernels.sums import COUNT, WEIGHT, add_row, add_rows, recenter
 from shoalkit.kernels.tiles import (
-    FAR_CENTER,
     FAR_ROW,
+    PAD,
     ROUNDOFF,
     append_set_bits,
-    distance,
-    fill_tile,
 )
 
 BATCH = 4096  # rows whose slack is checked at once; their labels and slack fill a 32 kB cache
@@ -40,7 +57,7 @@ BATCH = 4096  # rows whose slack is checked at once; their labels and slack fill
 # heavy as the rest uses up most of those, so the sums are then recomputed.
 HUGE_NORM, HUGE_WEIGHT = 1e18, 1e9
 
-SCAN = max(LANES, 8)
+State = tuple[ndarray, ndarray, ndarray]
 
 
 @kernel
@@ -56,60 +73,35 @@ def lloyd(
     steps: int,
     tol: float,
 ) -> int:
-    """Bring `labels`, `slack` and `sums` from the centres `seen` up to date with `centers`.
+    """Bring the state from the centres `seen` up to date with `centers`, by slack alone.
 
     Then take up to `steps` Lloyd steps in place, ending early once the squared shift is at most
-    `tol`. Empty `weights` mean 1, empty `sums` are not kept, and a row that is not finite gets
-    label -1. Start from labels of -1 and no slack. Returns the number of rows read.
+    `tol`. Returns the number of rows read.
     """
-    (n, d), (k, width) = rows.shape, centers.shape
-    # Scratch space, carved from one allocation so that every part starts on a cache line.
-    space = np.empty((width + 3) * TILE + LANES * LANES + 16, np.float32)
-    space = space[(64 - np.int64(space.ctypes.data) % 64) // 4 :]
-    found, square, tile = space, space[3 * TILE :], space[3 * TILE + LANES * LANES :]
-    packed = np.empty((k + 3) // 4 * 4 * (d + 1), np.float32)
-    drift = np.empty(max(k + 1, SCAN), np.float32)
-    picks = np.empty(BATCH + 4 * TILE, np.int32)
-    before = np.empty((k, width), np.float64)
-    near_frame = np.empty((2, width), rows.dtype)
-    for f in range(width):
-        near_frame[0, f], near_frame[1, f] = frame[0, f], frame[1, f]
-    for j in range(k):
-        for f in range(width):
-            before[j, f] = seen[j, f]
+    (n, d), (k, width), state = rows.shape, centers.shape, (labels, slack, sums)
+    work = workspace(rows, frame, k)
+    moves, drift = np.empty(k, np.float32), np.empty(max(k, SCAN) + 1, np.float32)
+    picks, before = np.empty(BATCH + 4 * TILE, np.int32), np.empty((k, width), np.float64)
+    for at in range(0, k * width, WIDE):
+        store(before, at, load(seen, at, WIDE))
 
-    read, step = 0, 0
+    read, doubts, step = np.int64(0), np.int64(0), 0
     while True:
-        shift = _drift(before, centers, frame, drift)
-        reach = _pack(centers, near_frame, frame, d, packed)
-        waiting, stale = 0, False
+        shift = find_drift(before, centers, frame, moves, drift)
+        reach = tabulate(centers, frame, work)
+        waiting, stale = np.int64(0), False
         for start in range(0, n, BATCH):
-            waiting = _unsettled(labels, slack, drift, start, min(start + BATCH, n), picks, waiting)
+            stop = min(start + BATCH, n)
+            waiting = find_unsettled(labels, slack, drift, start, stop, picks, waiting)
             # The last full tile waits for the next batch, so that there is always one to prefetch.
-            ready = waiting if start + BATCH >= n else max(0, waiting // TILE - 1) * TILE
+            ready = waiting if stop == n else max(0, waiting // TILE - 1) * TILE
             for at in range(waiting, waiting + 2 * TILE):
                 picks[at] = start
             for first in range(0, ready, TILE):
-                fill_tile(rows, picks, first, near_frame, square, tile)
-                _rank(tile, packed, k, d, reach, found)
-                for lane in range(min(TILE, ready - first)):
-                    i = np.int64(picks[np.uint64(first + lane)])
-                    label, margin = np.int64(found[lane]), found[np.uint64(TILE + lane)]
-                    if not margin > 0:
-                        label, margin = _rank_exactly(rows, i, centers, frame)
-                    old, slack[np.uint64(i)] = labels[np.uint64(i)], margin
-                    if label == old:
-                        continue
-                    labels[np.uint64(i)] = label
-                    if sums.size:
-                        weight = weights[np.uint64(i)] if weights.size else 1.0
-                        if label >= 0:
-                            add_row(sums, label, rows, i, weight)
-                        if old >= 0:
-                            add_row(sums, np.int64(old), rows, i, -weight)
-                            stale |= not found[2 * TILE + lane] < HUGE_NORM
-                            left = sums[0, old, WEIGHT] + sums[1, old, WEIGHT]
-                            stale |= weight > HUGE_WEIGHT * left and sums[0, old, COUNT] > 0
+                count = min(TILE, ready - first)
+                rank(rows, picks, first, work, k, reach, suits_int16(d, k, read + first, doubts))
+                doubts += recheck(rows, picks, first, count, frame, centers, k, work)
+                stale |= _commit(rows, weights, picks, first, count, work.found, state)
             read += ready
             waiting -= ready
             for at in range(waiting):
@@ -120,131 +112,128 @@ def lloyd(
         if step == steps or (step and shift <= tol):
             return read
         step += 1
+        for at in range(0, k * width, WIDE):
+            store(before, at, load(centers, at, WIDE))
         for j in range(k):
-            for f in range(width):
-                before[j, f] = centers[j, f]
             recenter(sums, j, centers)
 
 
-@helper
-def _drift(before: ndarray, centers: ndarray, frame: ndarray, drift: ndarray) -> float:
-    """Set `drift[j + 1]` to the slack that rows of cluster j lose; give the squared shift."""
-    shift, most, next_most = 0.0, np.float32(0), np.float32(0)
-    for j in range(len(centers)):
-        moved = distance(before, j, centers, j, frame)
-        shift += moved
-        step = np.float32(np.sqrt(moved) * (1 + 8 * ROUNDOFF))
-        drift[j + 1] = step
-        if step > most:
-            most, next_most = step, most
-        elif step > next_most:
-            next_most = step
-    drift[0] = 0
-    for j in range(len(centers)):
-        drift[j + 1] += next_most if drift[j + 1] == most else most
-    return shift
+@kernel
+def rank_tiles(
+    rows: ndarray,
+    weights: ndarray,
+    frame: ndarray,
+    centers: ndarray,
+    labels: ndarray,
+    slack: ndarray,
+    sums: ndarray,
+    order: ndarray,
+    gaps: ndarray,
+    margin: float,
+) -> None:
+    """Rank each tile of `rows[order]` against the centres whose gap is at most `margin`.
+
+    This renews those gaps. `order` is padded with repeated rows, to one tile more than `gaps` has.
+    """
+    d, k, state, stale = rows.shape[1], len(centers), (labels, slack, sums), False
+    work, doubts = workspace(rows, frame, k), np.int64(0)
+    reach, wanted, found = tabulate(centers, frame, work), work.wanted, work.found
+    for t in range(len(gaps)):
+        first, count, skipped = t * TILE, np.int64(0), splat(np.float32(MAX_BOUND), PAD)
+        for lane in range(first + TILE, first + 2 * TILE):
+            prefetch(labels, order[np.uint64(lane)])
+            prefetch(slack, order[np.uint64(lane)])
+        for j in range(0, k, PAD):
+            gap = from_bfloat(load(gaps, t * gaps.shape[1] + j, PAD))
+            count = append_set_bits(bits(gap <= margin), PAD, j, wanted, count)
+            skipped = minimum(where(gap <= margin, MAX_BOUND, gap), skipped)
+        for at in range(count, count + 3):
+            wanted[at] = k
+        growth = rank(rows, order, first, work, count, reach, suits_int16(d, count, first, doubts))
+        doubts += recheck(rows, order, first, np.int64(TILE), frame, centers, count, work)
+        store(found, SLACK, minimum(load(found, SLACK, TILE), smallest(skipped)))
+        stale |= _commit(rows, weights, order, first, np.int64(TILE), found, state)
+
+        norm = load(found, NORM, TILE)
+        base = where(norm < FAR_ROW, fma(norm, 1 - 7 * growth, -1e-30), -np.inf)
+        near = load(found, NEAR, TILE) * (1 + 4 * ROUNDOFF)
+        for at in range(count):
+            far = sqrt(maximum(load(work.scores, at * TILE, TILE) + base, 0))
+            least = smallest(maximum(far * (1 - 2 * growth) - near, 0))
+            least = splat(min(least, np.float32(MAX_BOUND)), 1)
+            store(gaps, t * gaps.shape[1] + wanted[at], to_bfloat(least))
+    if stale:
+        _sum_afresh(rows, weights, labels, sums)
 
 
-@helper
-def _pack(centers: ndarray, near_frame: ndarray, frame: ndarray, d: int, packed: ndarray) -> float:
-    """Lay out -2c and |c|^2 in fours, in the order of their use; give the largest norm."""
-    largest = 0.0
-    for j in range(len(packed) // (d + 1)):
-        at, norm = j // 4 * 4 * (d + 1) + j % 4, FAR_CENTER
-        if j < len(centers):
-            norm = 0.0
-            for f in range(d):
-                value = (centers[j, f] - near_frame[0, f]) * frame[1, f]
-                packed[at + 4 * (f + 1)] = -2 * value
-                norm += value * value
-            largest = norm if norm > largest else largest
-        if not norm < FAR_CENTER:
-            norm = FAR_CENTER
-            for f in range(d):
-                packed[at + 4 * (f + 1)] = 0
-        packed[at] = norm
-    return np.sqrt(largest)
+@kernel
+def adopt(
+    rows: ndarray,
+    weights: ndarray,
+    labels: ndarray,
+    slack: ndarray,
+    sums: ndarray,
+    picks: ndarray,
+    nearest: ndarray,
+    squared: ndarray,
+    norms: ndarray,
+) -> None:
+    """Put what `CenterIndex.search` found for `rows[picks]` in the state.
+
+    Rows get slack only if it found two centres for each.
+    """
+    found, stale, width = np.empty(FOUND, np.float32), False, rows.shape[1] + PAD
+    for first in range(0, len(picks), TILE):
+        count = min(TILE, len(picks) - first)
+        for lane in range(count):
+            at, norm = first + lane, norms[first + lane]
+            best, second = squared[at, 0], min(squared[at, -1], np.float32(MAX_BOUND**2))
+            near = np.sqrt(best + squared_error(best, norm, width))
+            far = np.sqrt(max(second - squared_error(second, norm, width), np.float32(0)))
+            margin = far * KEPT - near if norm < FAR_ROW else 0
+            found[LABEL + lane], found[NORM + lane] = nearest[at, 0], norm
+            found[SLACK + lane] = margin if nearest[at, 0] >= 0 else np.inf
+        stale |= _commit(rows, weights, picks, first, count, found, (labels, slack, sums))
+    if stale:
+        _sum_afresh(rows, weights, labels, sums)
 
 
-@helper
-def _unsettled(
-    labels: ndarray, slack: ndarray, drift: ndarray, start: int, stop: int, picks: ndarray, n: int
-) -> int:
-    """Subtract the drift from each row's slack, and append rows with none left to `n` picks."""
-    kept, few = np.float32(1 - 4 * ROUNDOFF), load(drift, 0, SCAN)
-    whole = stop - (stop - start) % SCAN
-    for at in range(start, whole, SCAN):
-        clusters = load(labels, at, SCAN) + 1
-        lost = lookup(few, clusters) if len(drift) == SCAN else lookup(drift, clusters)
-        lefts = load(slack, at, SCAN) * kept - lost
-        store(slack, at, lefts)
-        n = append_set_bits(~bits(lefts > 0), SCAN, at, picks, n)
-    for i in range(np.uint64(whole), np.uint64(stop)):
-        left = slack[i] * kept - drift[np.uint64(labels[i] + 1)]
-        slack[i] = left
-        picks[np.uint64(n)] = i
-        n += not left > 0
-    return n
+@borrowing_helper
+def _commit(
+    rows: ndarray,
+    weights: ndarray,
+    picks: ndarray,
+    first: int,
+    count: int,
+    found: ndarray,
+    state: State,
+) -> bool:
+    """Put a tile's results in the state; give whether the sums must be recomputed."""
+    (labels, slack, sums), changed, stale = state, 0, False
+    for lane in range(count):
+        i, label = np.uint64(picks[np.uint64(first + lane)]), np.int32(found[LABEL + lane])
+        slack[i] = found[SLACK + lane]
+        if sums.size:
+            changed |= np.int64(labels[i] != label) << lane
+        else:
+            labels[i] = label
+    while changed:
+        lane, changed = lowest_bit(changed), changed & changed - 1
+        i = np.uint64(picks[np.uint64(first + lane)])
+        old, labels[i] = np.int64(labels[i]), found[np.uint64(LABEL + lane)]
+        weight = weights[i] if weights.size else 1.0
+        for j, change in ((np.int64(labels[i]), weight), (old, -weight)):
+            if j >= 0 and old != labels[i]:
+                add_row(sums, j, rows, np.int64(i), change)
+        if old >= 0:
+            left = sums[0, old, WEIGHT] + sums[1, old, WEIGHT]
+            stale |= not found[np.uint64(NORM + lane)] < HUGE_NORM
+            stale |= weight > HUGE_WEIGHT * left and sums[0, old, COUNT] > 0
+    return stale
 
 
-@helper
-def _rank(tile: ndarray, packed: ndarray, k: int, d: int, reach: float, found: ndarray) -> None:
-    """Write the tile's nearest centres, slack (none if in doubt) and squared norms to `found`."""
-    zero = splat(np.float32(0), TILE)
-    best = second = zero + FAR_CENTER
-    label = norm = zero
-    for j in range(0, k, 4):
-        at = j * (d + 1)
-        a, b = zero + packed[np.uint64(at)], zero + packed[np.uint64(at + 1)]
-        c, e = zero + packed[np.uint64(at + 2)], zero + packed[np.uint64(at + 3)]
-        for f in range(d):
-            at += 4
-            x = load(tile, f * TILE, TILE)
-            a, b = fma(x, packed[np.uint64(at)], a), fma(x, packed[np.uint64(at + 1)], b)
-            if j == 0:
-                norm = fma(x, x, norm)
-            if k > 2:
-                c, e = fma(x, packed[np.uint64(at + 2)], c), fma(x, packed[np.uint64(at + 3)], e)
-        for score, index in ((a, j), (b, j + 1), (c, j + 2), (e, j + 3)):
-            second = minimum(second, maximum(best, score))
-            label = where(score < best, index, label)
-            best = minimum(score, best)
-
-    # A score |c|^2 - 2xc is off by at most growth * |c| (|c| + 2|x|), and a centre that could be
-    # among the best two is no longer than the row plus the distance between them.
-    growth = (d + 10) * ROUNDOFF
-    length, far = sqrt(norm), sqrt(maximum(fma(norm, 1 + growth, second), 0))
-    size = minimum((length + far) * 1.5, reach)
-    error = fma(size * growth, fma(length, 2, size), 1e-30)
-    near = sqrt(maximum(fma(norm, 1 + growth, best) + error, 0))
-    margin = (second - best - error * 2) / (near + far) * (1 - 16 * ROUNDOFF)
-    store(found, 0, label)
-    store(found, TILE, where(norm < FAR_ROW, margin, 0))
-    store(found, 2 * TILE, norm)
-
-
-@helper
-def _rank_exactly(
-    rows: ndarray, i: int, centers: ndarray, frame: ndarray
-) -> tuple[int, np.float32]:
-    label, best, second = -1, np.inf, np.inf
-    for j in range(len(centers)):
-        squared = distance(rows, i, centers, j, frame)
-        if squared < best:
-            label, best, second = j, squared, best
-        elif squared < second:
-            second = squared
-        elif squared != squared:
-            return -1, np.float32(np.inf)
-    margin = np.sqrt(second) * (1 - 1e-12) - np.sqrt(best)
-    return label, np.float32(min(margin, FAR_ROW) * (1 - 4 * ROUNDOFF))
-
-
-@helper
+@borrowing_helper
 def _sum_afresh(rows: ndarray, weights: ndarray, labels: ndarray, sums: ndarray) -> None:
-    for j in range(sums.shape[1]):
-        for f in range(sums.shape[2]):
-            sums[0, j, f] = sums[1, j, f] = 0
-    for i in range(len(rows)):
-        if labels[i] >= 0:
-            add_row(sums, np.int64(labels[i]), rows, i, weights[i] if weights.size else 1.0)
+    for at in range(0, sums.size, WIDE):
+        store(sums, at, splat(0.0, WIDE))
+    add_rows(sums, np.int64(0), rows, weights, labels)

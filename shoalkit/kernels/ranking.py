@@ -36,6 +36,7 @@ from shoalkit.kernels.simd import (
     bits,
     cast,
     fma,
+    line_items,
     load,
     lowest_bit,
     maximum,
@@ -53,6 +54,7 @@ PANEL = 2 * LANES  # centres that are scored at once; with four rows their sums 
 WORDS = CHUNK // 4  # a word is an int32 that holds the codes of four columns
 SCAN = 64  # scores that are compared at once, to give the bits of one integer
 NO_LIMIT = 3e38  # above every score but the infinite ones of a panel's padding
+CACHED_SCORES = 4096  # 16 kB, half of the fastest cache
 PREFETCH_ROWS = 4
 
 
@@ -128,8 +130,10 @@ def find_nearest(
     words, bounds = codes.view(np.int32), np.empty((groups, batch), np.float32)
     homes, limits = np.empty(batch, np.float32), np.empty(batch, np.float32)
     allowances, visitors = np.empty(batch, np.int32), np.empty(batch + PAD, np.int32)
-    scores = np.empty((4, packed.group_size + SCAN), np.float32)
-    lows = np.empty((4, PANEL), np.float32)
+    at_once = min(32, max(4, CACHED_SCORES // packed.group_size & -4))
+    scores = np.empty((at_once, packed.group_size + SCAN), np.float32)
+    lows = np.empty((at_once, PANEL), np.float32)
+    pairs, found = np.empty(scores.size, np.int32), np.empty(scores.size, np.float32)
     # With D the true squared distance and N the row's NORM, rounding in the projection and in the
     # scores, and in a float32 distance, moves them by less than `slop * (D + N)` in all.
     slop = np.float32(
@@ -142,7 +146,7 @@ def find_nearest(
         # One loop for each stage, so that the CPU overlaps the latencies of successive rows.
         for r in range(count):
             ahead = np.int64(picks[min(start + r + PREFETCH_ROWS, len(picks) - 1)]) * d
-            for f in range(0, d, 64 // rows.itemsize):
+            for f in range(0, d, line_items(rows)):
                 prefetch(rows, ahead + f)
             i = np.int64(picks[start + r])
             norm = norms[start + r] = terms[NORM, r] = enter(rows, i, near_frame, points, r)
@@ -150,8 +154,12 @@ def find_nearest(
             if not norm < FAR_ROW:
                 clear(points, r)
                 limits[r] = -np.inf
-                for j in range(len(centers) if _is_finite(rows, i) else 0):
-                    _insert(measures, i, start + r, j, np.float32(np.inf), norm)
+                for j in range(len(centers)):
+                    exact = distance(rows, i, centers, j, frame)
+                    if exact != exact:
+                        break
+                    if exact < np.inf:
+                        _insert(measures, i, start + r, j, np.float32(exact), np.float32(np.inf))
         for r in range(count if len(basis) else 0):
             project(points, r, basis, terms, residuals)
         for r in range(count):
@@ -177,45 +185,80 @@ def find_nearest(
                 visitors[at] = 0
             first = group * packed.group_size
             size = min(packed.group_size, len(packed.words) * PANEL - first)
-            for at in range(0, n, 4):
-                _score(words, terms, allowances, visitors, at, packed, first, size, scores, lows)
-                for t in range(min(4, n - at)):
-                    r = np.int64(visitors[np.uint64(at + t)])
-                    norm, low = terms[NORM, np.uint64(r)], load(lows, t * PANEL, PANEL)
-                    limit = cut = limits[np.uint64(r)] - norm
-                    if not bits(low <= limit):
-                        continue
-                    if visit < groups:  # the most promising first, to bring the limit down
-                        for _ in range(last):
-                            low = where(low > smallest(low), low, NO_LIMIT)
-                        cut = min(smallest(low), limit)
-                    done, i = np.float32(-np.inf), np.int64(picks[np.uint64(start + r)])
-                    while done < cut:
-                        for scan in range(0, size, SCAN):
-                            some = load(scores, t * scores.shape[1] + scan, SCAN)
-                            wanted = bits(where(some > done, some, np.inf) <= cut)
-                            wanted &= -1 if scan + SCAN <= size else (1 << size - scan) - 1
-                            while wanted:
-                                place = scan + lowest_bit(wanted)
-                                wanted &= wanted - 1
-                                if scores[np.uint64(t), np.uint64(place)] > limit:
-                                    continue
-                                j = np.int64(packed.order[np.uint64(first + place)])
-                                found = _squared(points, r, center_points, j)
-                                _insert(measures, i, start + r, j, found, norm)
-                                worst = squared[np.uint64(start + r), np.uint64(last)]
-                                worst += slop * (worst + norm) + np.float32(1e-30)
-                                limits[np.uint64(r)] = worst = min(worst, np.float32(NO_LIMIT))
-                                limit = worst - norm
-                        done, cut = cut, limit
+            for run in range(0, n, len(scores)):
+                members = min(len(scores), n - run)
+                for t in range(0, members, 4):
+                    _score(
+                        words,
+                        terms,
+                        allowances,
+                        visitors,
+                        run + t,
+                        packed,
+                        first,
+                        size,
+                        scores,
+                        lows,
+                        t,
+                    )
+                # At home the most promising centres come first, to bring the limit down.
+                for wanted in range(last + 1 if visit < groups else 0, -1, -last - 1):
+                    n_pairs = 0
+                    for t in range(members):
+                        r = np.int64(visitors[np.uint64(run + t)])
+                        limit = limits[np.uint64(r)] - terms[NORM, np.uint64(r)]
+                        n_pairs = _candidates(scores, lows, t, size, wanted, limit, pairs, n_pairs)
+                    for at in range(n_pairs):
+                        t, place = pairs[at] >> 16, pairs[at] & 0xFFFF
+                        scores[np.uint64(t), np.uint64(place)] = np.inf
+                        r, j = visitors[np.uint64(run + t)], packed.order[np.uint64(first + place)]
+                        found[at] = _squared(points, np.int64(r), center_points, np.int64(j))
+                    for at in range(n_pairs):
+                        t, place = pairs[at] >> 16, pairs[at] & 0xFFFF
+                        line, j = (
+                            np.uint64(visitors[np.uint64(run + t)]),
+                            np.int64(packed.order[np.uint64(first + place)]),
+                        )
+                        r, norm = start + np.int64(line), terms[NORM, line]
+                        if found[at] <= limits[line] or limits[line] == np.float32(NO_LIMIT):
+                            _insert(measures, np.int64(picks[np.uint64(r)]), r, j, found[at], norm)
+                            worst = squared[np.uint64(r), np.uint64(last)]
+                            worst += slop * (worst + norm) + np.float32(1e-30)
+                            limits[line] = min(worst, np.float32(NO_LIMIT))
 
 
 @borrowing_helper
-def _is_finite(rows: ndarray, i: int) -> bool:
-    zero = 0.0
-    for f in range(rows.shape[1]):
-        zero += rows[i, f] * 0
-    return zero == 0
+def _candidates(
+    scores: ndarray,
+    lows: ndarray,
+    t: int,
+    size: int,
+    wanted: int,
+    limit: np.float32,
+    pairs: ndarray,
+    n: int,
+) -> int:
+    """Append the places in line `t` whose score is within `limit` to `n` pairs; give their number.
+
+    Unless `wanted` is 0, only about that many of the lowest are taken.
+    """
+    low = load(lows, t * PANEL, PANEL)
+    if wanted:
+        for _ in range(wanted - 1):
+            low = where(low > smallest(low), low, NO_LIMIT)
+        limit = min(smallest(low), limit)
+    elif not bits(low <= limit):
+        return n
+    for scan in range(0, size, SCAN):
+        mask = bits(load(scores, t * scores.shape[1] + scan, SCAN) <= limit)
+        mask &= -1 if scan + SCAN <= size else (1 << size - scan) - 1
+        while True:
+            for _ in range(3):  # without a branch, which would be mispredicted
+                pairs[np.uint64(n)] = (t << 16) + scan + lowest_bit(mask)
+                n, mask = n + (mask != 0), mask & mask - 1
+            if not mask:
+                break
+    return n
 
 
 @borrowing_helper
@@ -249,6 +292,7 @@ def _score(
     size: int,
     scores: ndarray,
     lows: ndarray,
+    t: int,
 ) -> None:
     """Lower bounds on `|c|^2 - 2xc` for four rows and a group, and the least in each lane."""
     p, q = np.uint64(visitors[np.uint64(at)]), np.uint64(visitors[np.uint64(at + 1)])
@@ -285,16 +329,16 @@ def _score(
             f = np.uint64(LEADING - 2 + term)
             u, v = fma(along, terms[f, p], u), fma(along, terms[f, q], v)
             x, y = fma(along, terms[f, r], x), fma(along, terms[f, s], y)
-        store(scores, place, u)
-        store(scores, line + place, v)
-        store(scores, 2 * line + place, x)
-        store(scores, 3 * line + place, y)
+        store(scores, t * line + place, u)
+        store(scores, (t + 1) * line + place, v)
+        store(scores, (t + 2) * line + place, x)
+        store(scores, (t + 3) * line + place, y)
         low_p, low_q = minimum(u, low_p), minimum(v, low_q)
         low_r, low_s = minimum(x, low_r), minimum(y, low_s)
-    store(lows, 0, low_p)
-    store(lows, PANEL, low_q)
-    store(lows, 2 * PANEL, low_r)
-    store(lows, 3 * PANEL, low_s)
+    store(lows, t * PANEL, low_p)
+    store(lows, (t + 1) * PANEL, low_q)
+    store(lows, (t + 2) * PANEL, low_r)
+    store(lows, (t + 3) * PANEL, low_s)
 
 
 @borrowing_helper

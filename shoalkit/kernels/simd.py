@@ -34,6 +34,9 @@ _PAIR_PRODUCTS = (
     else None
 )
 
+# Whether int16 products outrun float32's. With AVX-512 that takes VNNI, which also adds them.
+FAST_INT16 = "+avx512vnni" in _FEATURES if "+avx512f" in _FEATURES else "+avx2" in _FEATURES
+
 _I32 = ir.IntType(32)
 _sized = intrinsic(prefer_literal=True)  # the number of lanes must be a constant
 
@@ -119,6 +122,7 @@ def _either(whole: Callable[..., Any], real: Callable[..., Any]) -> Callable[...
 _define(operator.add, _either(ir.IRBuilder.add, ir.IRBuilder.fadd))
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, _either(ir.IRBuilder.mul, ir.IRBuilder.fmul))
+_define(operator.and_, ir.IRBuilder.and_)
 _define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
 _define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), compares=True)
@@ -185,6 +189,12 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.intp), lower
+
+
+@intrinsic
+def line_items(_: Any, array: Any) -> Any:
+    """An array's items in a cache line. Unlike `itemsize`, it is a constant when compiling."""
+    return types.intp(array), lowering(lambda *_: ir.IntType(64)(512 // array.dtype.bitwidth))
 
 
 @intrinsic
@@ -312,11 +322,11 @@ def swap(_: Any, vector: Any, distance: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
-    """The position of the lowest set bit of an integer other than 0."""
+    """The position of the lowest set bit of an integer; 64 if there is none."""
 
     @lowering
     def lower(code: Emitter, *args: Any) -> Any:
-        return code.builder.cttz(args[0], ir.IntType(1)(1))
+        return code.builder.cttz(args[0], ir.IntType(1)(0))
 
     return types.int64(types.int64), lower
 
@@ -334,9 +344,34 @@ def low_bytes(_: Any, vector: Any) -> Any:
     return result(vector), lower
 
 
+@intrinsic
+def to_bfloat(_: Any, vector: Any) -> Any:
+    """The upper 16 bits of each float32, which round it towards 0."""
+    result = Vector(types.uint16, vector.count)
+
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        raw = code.builder.bitcast(args[0], ir.VectorType(_I32, vector.count))
+        return code.builder.trunc(code.builder.lshr(raw, raw.type(16)), code.llvm_type(result))
+
+    return result(vector), lower
+
+
+@intrinsic
+def from_bfloat(_: Any, vector: Any) -> Any:
+    result = Vector(types.float32, vector.count)
+
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        raw = code.builder.zext(args[0], ir.VectorType(_I32, vector.count))
+        return code.builder.bitcast(code.builder.shl(raw, raw.type(16)), code.llvm_type(result))
+
+    return result(vector), lower
+
+
 def _as_integers(builder: Any, value: Any, width: int) -> Any:
-    """The same bits in lanes of `width` bits."""
-    count = value.type.count * value.type.element.width // width
+    """The bits of integers or float32, in lanes of `width` bits."""
+    count = value.type.count * getattr(value.type.element, "width", 32) // width
     return builder.bitcast(value, ir.VectorType(ir.IntType(width), count))
 
 
@@ -377,6 +412,39 @@ def add_byte_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
         return builder.bitcast(added, sums.type)
 
     return _lanewise(sums, (sums, unsigned, signed), emit)
+
+
+@intrinsic
+def evens(_: Any, vector: Any) -> Any:
+    """Lanes 0, 2, 4 and so on."""
+    lanes = _numbers(range(0, vector.count, 2))
+    lower = lowering(lambda code, value: code.builder.shuffle_vector(value, value, lanes))
+    return Vector(vector.dtype, vector.count // 2)(vector), lower
+
+
+@intrinsic
+def to_int16_pairs(_: Any, low: Any, high: Any) -> Any:
+    """Round two float32 vectors to int16, and keep both in the bits of one."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        # Adding 1.5 * 2^23 rounds to a whole number, which lands in the lowest bits.
+        a, b = (_as_integers(builder, builder.fadd(v, v.type(1.5 * 2**23)), 32) for v in (a, b))
+        both = builder.or_(builder.and_(a, a.type(0xFFFF)), builder.shl(b, b.type(16)))
+        return builder.bitcast(both, ir.VectorType(ir.FloatType(), low.count))
+
+    return _lanewise(low, (low, high), emit)
+
+
+@intrinsic
+def add_int16_products(_: Any, sums: Any, pairs: Any, pair: Any) -> Any:
+    """Add to each int32 the dot product of its lane of `to_int16_pairs` with one such `pair`."""
+
+    @lowering
+    def lower(code: Emitter, *args: Any) -> Any:
+        products = _pair_products(code.builder, args[1], _spread(code, args[2], pair, pairs), 16)
+        return code.builder.add(args[0], products)
+
+    return sums(sums, pairs, pair), lower
 
 
 @intrinsic

@@ -10,7 +10,7 @@ Cluster sums have the shape (2, k, padded d + WIDE): the weighted rows, then wei
 import numpy as np
 from numpy import ndarray
 
-from shoalkit.kernels.jit import helper, kernel
+from shoalkit.kernels.jit import borrowing_helper, kernel
 from shoalkit.kernels.simd import WIDE, cast, load, load_first, store
 
 WEIGHT, COUNT = -WIDE, 1 - WIDE
@@ -24,7 +24,7 @@ def as_sum(values: ndarray) -> ndarray:
     return np.stack([values, np.zeros_like(values)])
 
 
-@helper
+@borrowing_helper
 def _two_sum(a: float, b: float) -> tuple[float, float]:
     """Knuth's error-free addition, of scalars or vectors."""
     rounded = a + b
@@ -46,7 +46,7 @@ def _merge(a: ndarray, b: ndarray, out: ndarray) -> None:
         out[1, i] = a[1, i] + b[1, i] + lost
 
 
-@helper
+@borrowing_helper
 def add_row(sums: ndarray, j: int, rows: ndarray, i: int, weight: float) -> None:
     """Add row `i` to cluster `j`; a negative weight takes it out."""
     d, width = rows.shape[1], sums.shape[2]
@@ -62,7 +62,28 @@ def add_row(sums: ndarray, j: int, rows: ndarray, i: int, weight: float) -> None
     sums[0, cluster, np.uint64(width + COUNT)] += (weight > 0) - (weight < 0)
 
 
-@helper
+@borrowing_helper
+def add_rows(sums: ndarray, first: int, rows: ndarray, weights: ndarray, labels: ndarray) -> None:
+    """Add every row whose cluster is in `sums`, which begins with cluster `first`."""
+    for i in range(len(rows)):
+        if 0 <= labels[i] - first < sums.shape[1]:
+            add_row(sums, labels[i] - first, rows, i, weights[i] if weights.size else 1.0)
+
+
+@kernel
+def sum_clusters(
+    rows: ndarray, weights: ndarray, labels: ndarray, first: int, sums: ndarray
+) -> None:
+    add_rows(sums, first, rows, weights, labels)
+
+
+@kernel
+def recenter_all(sums: ndarray, centers: ndarray) -> None:
+    for j in range(len(centers)):
+        recenter(sums, j, centers)
+
+
+@borrowing_helper
 def recenter(sums: ndarray, j: int, centers: ndarray) -> None:
     """Move centre `j` to the mean of its rows, if it has any."""
     if sums[0, j, COUNT] > 0:

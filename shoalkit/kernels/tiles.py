@@ -7,12 +7,13 @@ A *frame* is a (2, padded d) float64 array of a shift and a scale for each colum
 import numpy as np
 from numpy import ndarray
 
-from shoalkit.kernels.jit import helper
+from shoalkit.kernels.jit import borrowing_helper
 from shoalkit.kernels.simd import (
     LANES,
     TILE,
     WIDE,
     cast,
+    line_items,
     load,
     load_first,
     lookup,
@@ -45,7 +46,7 @@ def padded(values: ndarray) -> ndarray:
     return out
 
 
-@helper
+@borrowing_helper
 def fill_tile(
     rows: ndarray, picks: ndarray, first: int, frame: ndarray, square: ndarray, tile: ndarray
 ) -> None:
@@ -61,37 +62,40 @@ def fill_tile(
                 store(tile, f * TILE + group, cast((column - frame[0, f]) * frame[1, f], tile))
         return
     for group in range(0, TILE, LANES):
+        # Rows may start anywhere in a cache line, so the last value can lie in one more.
+        for lane in range(LANES):
+            prefetch(rows, picks[np.uint64(first + group + lane + TILE)] * d + d - 1)
         for step in range(0, d, LANES):
-            # The last load overlaps the one before, so as not to reach into the next row: a masked
-            # load waits for a cache miss even in lanes that it leaves out.
+            # The last load overlaps the one before, so as not to reach into the next row.
             f = max(0, min(step, d - LANES))
             shift, scale = load(frame, f, LANES), load(frame, width + f, LANES)
             for lane in range(LANES):
                 at = np.uint64(first + group + lane)
-                ahead = picks[at + np.uint64(TILE)] * d
-                prefetch(rows, ahead + step)
-                if rows.itemsize == 8:
-                    prefetch(rows, ahead + min(step + WIDE, d - 1))
-                if step + LANES >= d:
-                    prefetch(rows, ahead + d - 1)
-                values = load_first(rows, picks[at] * d + f, d - f, LANES)
+                for ahead in range(0, LANES, line_items(rows)):
+                    prefetch(rows, picks[at + np.uint64(TILE)] * d + step + ahead)
+                if d < LANES:
+                    values = load_first(rows, picks[at] * d, d, LANES)
+                else:
+                    values = load(rows, picks[at] * d + f, LANES)
                 store(square, lane * LANES, cast((values - shift) * scale, tile))
             transpose(square, tile, f * TILE + group, TILE)
 
 
-@helper
+@borrowing_helper
 def distance(rows: ndarray, i: int, centers: ndarray, j: int, frame: ndarray) -> float:
     """The squared distance from row `i` to centre `j`."""
     d, width = rows.shape[1], frame.shape[1]
-    squares = splat(0.0, WIDE)
-    for f in range(0, d, WIDE):
-        values = cast(load_first(rows, i * d + f, d - f, WIDE), np.float64)
+    squares, last = splat(0.0, WIDE), (d - 1) & -WIDE
+    for f in range(0, last, WIDE):
+        values = cast(load(rows, i * d + f, WIDE), np.float64)
         gap = (values - load(centers, j * width + f, WIDE)) * load(frame, width + f, WIDE)
         squares = squares + gap * gap
-    return total(squares)
+    values = cast(load_first(rows, i * d + last, d - last, WIDE), np.float64)
+    gap = (values - load(centers, j * width + last, WIDE)) * load(frame, width + last, WIDE)
+    return total(squares + gap * gap)
 
 
-@helper
+@borrowing_helper
 def append_set_bits(mask: int, lanes: int, first: int, picks: ndarray, n: int) -> int:
     """Append `first` plus the position of each set bit to `n` picks; give their new number.
 

@@ -1,3 +1,4 @@
+import itertools
 import math
 import os
 import platform
@@ -8,9 +9,13 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from shoalkit.clustering.base.assignment import Assignment, all_distances, assign
+from shoalkit import KMeans
+from shoalkit.clustering.base import assignment
+from shoalkit.clustering.base.assignment import Assignment, Targets, all_distances, assign
+from shoalkit.clustering.kmeans import passes
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels import sums
+from shoalkit.kernels.costs import Costs
 from shoalkit.kernels.tiles import padded
 from shoalkit.runtime.data.blocks import NO_WEIGHTS, frozen
 
@@ -101,3 +106,74 @@ def test_narrower_vectors_are_right_too(cpu, features):
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not narrower"]
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
+
+
+@pytest.fixture(params=["plain", "index", "tiles", "in turn"])
+def method(request, monkeypatch):
+    """Prices that make `Assignment.follow` choose one method, or each in turn."""
+    turns = itertools.cycle(["tiles", "tiles", "index", "plain", "tiles"])
+
+    class Prices:
+        plain = 1
+
+        def __init__(self, *_):
+            chosen = next(turns) if request.param == "in turn" else request.param
+            self.index_may_pay = self.tiles_may_pay = lambda n: True
+            self.index = lambda prunes: 0.5 if chosen == "index" else 2
+            self.tiles = self.new_tiles = lambda _: -1 if chosen == "tiles" else 2
+
+    monkeypatch.setattr(assignment, "Costs", Prices)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", ["blobs", "whole numbers", "far blobs", "outliers"])
+def test_every_method_gives_the_labels_and_sums_of_float64(method, kind, dtype):
+    rng = np.random.default_rng(len(kind))
+    for d, k in [(2, 40), (13, 17), (50, 70)]:
+        n, spread = rng.integers(500, 1500), 1e4 if kind == "far blobs" else 1
+        rows = rng.normal(0, spread, (9, d))[rng.integers(9, size=n)] + rng.normal(0, 1, (n, d))
+        if kind == "outliers":
+            rows[[1, 2, 100, 101], 0] = 1e9, 1e20, -1e16, 1e30
+            rows[200:240, 1] = np.nan
+        rows = frozen(rows.round() if kind == "whole numbers" else rows, dtype)
+        known, frame, centers = ~np.isnan(rows[:, 1]), frame_of(rows[:99]), padded(rows[:k])
+        state = Assignment(n, frame, centers)
+        for step in range(12):
+            state.follow(rows, NO_WEIGHTS, Targets(frame, centers, np.inf))
+            table = cdist(rows[known], centers[:, :d], "sqeuclidean")
+            np.testing.assert_array_equal(state.labels[known], table.argmin(axis=1))
+            assert (state.labels[~known] == -1).all()
+            first, second = np.sqrt(np.sort(table)[:, :2].T)
+            assert not (state.slack[known] > second - first).any()
+            expected = [math.fsum(rows[state.labels == j, 0]) for j in range(k)]
+            np.testing.assert_allclose(state.sums.sum(axis=0)[:, 0], expected, 1e-15, 1e-14)
+            centers = centers.copy()
+            sums.recenter_all(state.sums, centers)
+            if step == 6:
+                centers[5, :d] = rows[300]
+
+
+def test_steps_through_the_index_are_the_same_steps(monkeypatch):
+    rows = frozen(np.random.default_rng(0).random((2000, 20)), np.float32)
+    found = []
+    for indexed in (False, True):
+        monkeypatch.setattr(Costs, "index_may_pay", lambda *_, answer=indexed: answer)
+        monkeypatch.setattr(Costs, "index", lambda *_, prunes=True: 0)
+        state = Assignment(len(rows), frame_of(rows), centers := padded(rows[:30]))
+        state.update(rows, NO_WEIGHTS, centers, steps=50, tol=0.05)
+        found.append(centers)
+    np.testing.assert_array_equal(*found)
+
+
+def test_sums_taken_afresh_by_ranges_of_clusters_are_the_kept_sums(monkeypatch):
+    rows = np.random.default_rng(0).standard_normal((9000, 5))
+    start = np.vstack([rows[:28], np.full((2, 5), 50)])  # two clusters start empty
+    kept = KMeans(30, init=start, max_iter=5).fit(rows)
+    monkeypatch.setattr(passes, "MAX_SUMS_BYTES", 3000)
+    by_ranges = KMeans(30, init=start, max_iter=5).fit(rows)
+    monkeypatch.setattr(passes, "SMALL_SUMS_BYTES", 0)
+    monkeypatch.setattr(passes, "MAX_KEPT_SHARE", 0)
+    afresh = KMeans(30, init=start, max_iter=5).fit(rows)
+    assert kept.sizes_.all()
+    np.testing.assert_array_equal(by_ranges.cluster_centers_, kept.cluster_centers_)
+    np.testing.assert_array_equal(afresh.cluster_centers_, kept.cluster_centers_)

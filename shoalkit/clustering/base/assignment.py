@@ -1,30 +1,71 @@
 """Rows matched to their nearest centres, kept up to date as the centres move."""
 
+import threading
+import uuid
+from typing import Any
+
 import numpy as np
 
 from shoalkit.clustering.prepare.frame import Frame
-from shoalkit.kernels import measures, nearest
-from shoalkit.kernels.sums import cluster_sums
-from shoalkit.kernels.tiles import padded
+from shoalkit.kernels import bounds, measures, nearest
+from shoalkit.kernels.costs import Costs
+from shoalkit.kernels.index import CenterIndex
+from shoalkit.kernels.simd import TILE
+from shoalkit.kernels.sums import cluster_sums, recenter_all
+from shoalkit.kernels.tiles import PAD, padded
 from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block
 
 # The columns of a tally.
 SIZE, MASS, SQUARES, LENGTHS = range(4)
 
-_NO_SUMS, _NOTHING = np.empty((0, 0, 0)), np.empty(0)
+# Rows are first sorted into tiles in this pass, as labels from random rows say little, and again
+# after this many times as many passes. Sorting costs a full pass, which takes a few to repay.
+FIRST_SORT, SORT_SPACING, MIN_PASSES_AHEAD = 3, 3, 4
+# Ranking the centres within this many of their longest moves gives rows slack for several passes.
+# It is done when it adds little to the pass.
+SLACK_MOVES, MAX_SLACK_COST = 8.0, 1.2
+
+_NO_SUMS, _NO_GAPS, _NOTHING = np.empty((0, 0, 0)), np.empty((0, PAD), np.uint16), np.empty(0)
+
+
+class Targets:
+    """The padded centres of one pass, and their index, which a process builds once if at all.
+
+    `passes_ahead` is about how many more passes will follow these centres as they move.
+    """
+
+    def __init__(self, frame: Frame, centers: np.ndarray, passes_ahead: float = 0) -> None:
+        self.frame, self.centers, self.passes_ahead = frame, centers, passes_ahead
+        self.key = uuid.uuid4().int
+        self._index: CenterIndex | None = None
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_index": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def index(self, rows: np.ndarray) -> CenterIndex:
+        with self._lock:
+            self._index = self._index or CenterIndex(self.frame.array, self.centers, rows)
+        return self._index
 
 
 class Assignment:
     """The kernel's state for some rows. Centres are padded; the rows are passed to each call."""
 
     def __init__(self, n: int, frame: Frame, centers: np.ndarray, keep_sums: bool = True) -> None:
-        self.frame, self.centers = frame, centers
+        self.frame, self.centers, self.key = frame, centers, 0
         self.labels, self.slack = np.full(n, -1, np.int32), np.zeros(n, np.float32)
         self.sums = cluster_sums(centers) if keep_sums else _NO_SUMS
+        self._order, self._gaps = self.labels[:0], _NO_GAPS
+        self._passes, self._next_sort = 0, FIRST_SORT
 
     @property
     def nbytes(self) -> int:
-        return self.labels.nbytes + self.slack.nbytes + self.sums.nbytes
+        parts = self.labels, self.slack, self.sums, self._order, self._gaps
+        return sum([part.nbytes for part in parts])
 
     def update(
         self,
@@ -34,10 +75,62 @@ class Assignment:
         steps: int = 0,
         tol: float = 0.0,
     ) -> int:
-        """Follow new centres, then take Lloyd steps in place. Gives the number of rows read."""
-        seen, self.centers = self.centers, centers
+        """Follow new centres, then take Lloyd steps in place. Gives the number of rows read.
+
+        Each row that is read gets all of its slack, less rounding.
+        """
+        self._gaps, self.key = _NO_GAPS, 0
+        if not Costs(rows, len(centers)).index_may_pay(len(rows)):
+            return self._lloyd(rows, weights, centers, steps, tol)
+        read = self.follow(rows, weights, Targets(self.frame, centers))
+        for _ in range(steps):
+            self.centers = before = centers.copy()
+            recenter_all(self.sums, centers)
+            read += self.follow(rows, weights, Targets(self.frame, centers))
+            if np.square((centers - before) * self.frame.array[1]).sum() <= tol:
+                break
+        return read
+
+    def follow(
+        self, rows: np.ndarray, weights: np.ndarray, targets: Targets, last: bool = False
+    ) -> int:
+        """Follow new centres by the method that should be quickest; give the number of rows read.
+
+        All methods give the same labels and sums. The `last` pass need leave no slack.
+        """
+        n, centers, costs = len(rows), targets.centers, Costs(rows, len(targets.centers))
+        self._passes, self.key = self._passes + 1, targets.key
+        if not (costs.index_may_pay(n) or (costs.tiles_may_pay(n) and self._passes >= FIRST_SORT)):
+            return self._lloyd(rows, weights, centers)
+
+        seen, self.centers, picks = self.centers, centers, np.empty(n + PAD, np.int32)
         state = self.labels, self.slack, self.sums
-        return nearest.lloyd(rows, weights, self.frame.array, seen, centers, *state, steps, tol)
+        count, move, closed, close = bounds.loosen(
+            seen, centers, self.frame.array, *state[:2], self._gaps, SLACK_MOVES, picks
+        )
+        by_tiles = n * costs.tiles(closed / len(self._gaps)) if len(self._gaps) else np.inf
+        by_rows, index = count * costs.plain, None
+        if costs.index_may_pay(count) and count * costs.index(prunes=True) < by_tiles:
+            index = targets.index(rows)
+            by_rows = min(by_rows, count * costs.index(index.prunes))
+        prunes = index is not None and index.prunes
+
+        due = self._passes >= self._next_sort and targets.passes_ahead >= MIN_PASSES_AHEAD
+        if due and costs.tiles_may_pay(n) and n * costs.new_tiles(prunes) < min(by_rows, by_tiles):
+            self._sort()
+            margin = 0.0
+        elif by_tiles < by_rows:
+            cheap = n * costs.tiles(close / len(self._gaps)) <= MAX_SLACK_COST * by_tiles
+            margin = SLACK_MOVES * move * cheap
+        elif index and by_rows < count * costs.plain:
+            found = index.search(rows, picks[:count], 1 if last else 2)
+            nearest.adopt(rows, weights, *state, picks[:count], *found)
+            return count
+        else:
+            return self._lloyd(rows, weights, centers) if count else 0
+        tiles = self._order, self._gaps, margin
+        nearest.rank_tiles(rows, weights, self.frame.array, centers, *state, *tiles)
+        return n
 
     def tally(
         self, rows: np.ndarray, weights: np.ndarray, each: np.ndarray = _NOTHING
@@ -47,21 +140,48 @@ class Assignment:
         measures.tally(rows, weights, self.frame.array, self.centers, self.labels, totals, each)
         return totals
 
+    def _lloyd(
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        centers: np.ndarray,
+        steps: int = 0,
+        tol: float = 0.0,
+    ) -> int:
+        seen, self.centers = self.centers, centers
+        state = self.labels, self.slack, self.sums
+        return nearest.lloyd(rows, weights, self.frame.array, seen, centers, *state, steps, tol)
+
+    def _sort(self) -> None:
+        """Put the labelled rows in tiles by cluster, with no gaps yet."""
+        k = len(self.centers)
+        order = np.argsort((self.labels + 1).astype(np.min_scalar_type(k)), kind="stable")
+        order = order[min(np.count_nonzero(self.labels < 0), len(order) - 1) :].astype(np.int32)
+        self._order = np.pad(order, (0, -len(order) % TILE + TILE), "edge")
+        self._gaps = np.zeros((len(self._order) // TILE - 1, k + -k % PAD), np.uint16)
+        self._gaps[:, k:] = bounds.NO_CENTER
+        self._next_sort = self._passes * SORT_SPACING
+
 
 def block_assignment(
-    frame: Frame, centers: np.ndarray, block: Block, keep_sums: bool
+    targets: Targets, block: Block, keep_sums: bool = False, last: bool = False
 ) -> Assignment:
-    """A block's rows matched to padded centres, reusing the bounds from its last pass."""
+    """A block's rows matched to the targets, with bounds that are kept until the `last` pass."""
+    frame, centers = targets.frame, targets.centers
     # Out of the memo during the update, so that a failure cannot leave it half updated.
     state = block.memo.pop("assignment", None)
     if not (
         state
         and state.centers.shape == centers.shape
+        and (state.sums.size or not keep_sums)
         and (state.frame is frame or np.array_equal(state.frame.array, frame.array))
     ):
         state = Assignment(len(block.rows), frame, centers, keep_sums)
-    state.update(block.rows, block.weights, centers)
-    if keep_sums:
+    if last:
+        state.sums = _NO_SUMS
+    if state.key != targets.key:
+        state.follow(block.rows, block.weights, targets, last)
+    if not last:
         block.memo["assignment"] = state
     return state
 
@@ -69,7 +189,7 @@ def block_assignment(
 def assign(rows: np.ndarray, frame: Frame, centers: np.ndarray) -> Assignment:
     """Match rows to plain centres, once."""
     assignment = Assignment(len(rows), frame, padded(centers), keep_sums=False)
-    assignment.update(rows, NO_WEIGHTS, assignment.centers)
+    assignment.follow(rows, NO_WEIGHTS, Targets(frame, assignment.centers), last=True)
     return assignment
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from shoalkit.clustering.base.assignment import SQUARES, block_assignment
+from shoalkit.clustering.base.assignment import SQUARES, Targets, block_assignment
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels import sums
 from shoalkit.kernels.tiles import padded
@@ -19,7 +19,7 @@ def measure(
     runtime: Runtime, frame: Frame, centers: np.ndarray, record: LabelRecord | None = None
 ) -> np.ndarray:
     """One pass. Gives the clusters' tally in the metric's units, and fills the `record`."""
-    work = partial(_measure_block, frame, padded(centers), record)
+    work = partial(_measure_block, Targets(frame, padded(centers)), record)
     totals, checksums = runtime.reduce("measure", work, _merge)
     if record:
         record.checksums = checksums
@@ -30,10 +30,8 @@ def sum_of_squares(runtime: Runtime, frame: Frame, centers: np.ndarray) -> float
     return float(measure(runtime, frame, centers)[:, SQUARES].sum())
 
 
-def _measure_block(
-    frame: Frame, centers: np.ndarray, record: LabelRecord | None, block: Block
-) -> _Measured:
-    state = block_assignment(frame, centers, block, keep_sums=False)
+def _measure_block(targets: Targets, record: LabelRecord | None, block: Block) -> _Measured:
+    state = block_assignment(targets, block, last=True)
     checksums = record.add(block, state.labels) if record else {}
     return sums.as_sum(state.tally(block.rows, block.weights)), checksums
 
