@@ -87,7 +87,7 @@ class Site:
     def crash(self, host):
         sh(SCRIPT, "crash", self.folder, host)
 
-    def file(self, dask_settings=(), **settings):
+    def file(self, **settings):
         """A site file for one small job, whose workers have gates. It names no network."""
         small = {
             "cores": 1,
@@ -95,7 +95,7 @@ class Site:
             "jobs": 1,
             "worker-extra-args": ["--preload", str(GATED)],
         }
-        text = yaml.safe_dump({"jobqueue": {self.kind: small | settings}, **dict(dask_settings)})
+        text = yaml.safe_dump({"jobqueue": {self.kind: small | settings}})
         Path("site.yaml").write_text(text)
         return "site.yaml"
 
@@ -334,9 +334,8 @@ def test_jobs_that_do_not_start(site):
 
 def test_power_cuts_in_the_passes_and_while_writing(site):
     whole_nodes = {"job-extra-directives": ["--exclusive" if site.slurm else "-l place=excl"]}
-    brisk = {"distributed": {"comm": {"timeouts": {"tcp": "10s", "connect": "10s"}}}}
     site.close("passes", "writing")
-    site.start(*FIT, "--cluster", site.file(brisk, jobs=3, **whole_nodes), TEST_WORKERS=3)
+    site.start(*FIT, "--cluster", site.file(jobs=3, **whole_nodes), TEST_WORKERS=3)
     site.crash(site.reached("passes")["workers"][0]["host"])
     site.open("passes")
     site.crash(site.reached("writing")["host"])
