@@ -18,7 +18,7 @@ _HOMES = {
     "agreement": "clustering.scores",
     "load": "workflows.predict",
     "open_data": "io.data",
-    "open_cluster": "cluster_configs",
+    "open_cluster": "cluster_configs.start",
     "report": "workflows.report",
     "schedule": "runtime.balance.placement",
 }

@@ -20,6 +20,10 @@ def main() -> None:
     later.start()
     gc.set_threshold(10_000, 20, 50)
     atexit.register(gc.freeze)
+    if "--cluster local " in f"{' '.join(sys.argv)} ".replace("=", " "):
+        from shoalkit.cluster_configs.processes import prepare_workers
+
+        prepare_workers()
     from shoalkit.cli.commands import app
     from shoalkit.results.terminal import complain
 

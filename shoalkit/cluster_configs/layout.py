@@ -18,9 +18,6 @@ MAX_SINGLE_THREAD_WORKERS = 4
 MAX_WORKER_THREADS = 8
 MIN_WORKER_BYTES = 300_000_000  # about what a worker's libraries take
 
-# Workers bring their own threads, whatever the login shell exports.
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
-
 
 def within_nodes(site: Site) -> Site:
     """The site with our default cores and memory lowered to what the queue's nodes have."""

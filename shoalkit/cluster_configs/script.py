@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from shoalkit.cluster_configs.jobqueue import render
-from shoalkit.cluster_configs.layout import ONE_THREAD
+from shoalkit.cluster_configs.processes import ONE_THREAD
 from shoalkit.cluster_configs.runs import Run
 from shoalkit.cluster_configs.settings import LAUNCHERS, Site
 from shoalkit.errors import InputError

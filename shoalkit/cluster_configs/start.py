@@ -21,8 +21,9 @@ from distributed import Client, LocalCluster, Scheduler, Security, SpecCluster
 
 from shoalkit.cluster_configs import route
 from shoalkit.cluster_configs.jobqueue import job_class
-from shoalkit.cluster_configs.layout import ONE_THREAD, with_layout, within_nodes
+from shoalkit.cluster_configs.layout import with_layout, within_nodes
 from shoalkit.cluster_configs.network import http_routes, scheduler_options
+from shoalkit.cluster_configs.processes import start_method, worker_environment
 from shoalkit.cluster_configs.runs import Run, clean
 from shoalkit.cluster_configs.script import job_script
 from shoalkit.cluster_configs.settings import Site, load_site
@@ -143,9 +144,11 @@ def _attach(stack: ExitStack, address: str, **options: Any) -> Client:
 def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
     options = scheduler_options(site, dashboard)
     # Dask would write off a worker that takes over 15 s to restart, and never replace it.
-    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1000 days"})
-    stack.enter_context(patient)
-    with http_routes(dashboard), _worker_environment():
+    config = {"distributed.deploy.lost-worker-timeout": "1000 days"}
+    if dask.config.get("distributed.worker.multiprocessing-method") == "spawn":
+        config["distributed.worker.multiprocessing-method"] = start_method()
+    stack.enter_context(dask.config.set(config))
+    with http_routes(dashboard), worker_environment():
         cluster = LocalCluster(
             n_workers=site["processes"],
             threads_per_worker=site["cores"] // site["processes"],
@@ -244,19 +247,6 @@ def _connect(stack: ExitStack, cluster: SpecCluster, dashboard: bool) -> Client:
             file=sys.stderr,
         )
     return client
-
-
-@contextmanager
-def _worker_environment() -> Iterator[None]:
-    """Cap the workers' libraries at one thread, and undo what Dask exports to start them."""
-    before = os.environ.copy()
-    os.environ.update(ONE_THREAD)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
 
 
 @contextmanager

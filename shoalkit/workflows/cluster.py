@@ -56,7 +56,7 @@ class ClusterOptions(JobOptions, _Target):
     def open(self) -> AbstractContextManager["Client | None"]:
         """Start the cluster and make its client the current one; None means threads."""
         if self.cluster is not None:
-            from shoalkit.cluster_configs import open_cluster
+            from shoalkit.cluster_configs.start import open_cluster
 
             return open_cluster(**self.given())
         for name, value in self.given().items():

@@ -1,6 +1,9 @@
 import os
 import re
+import signal
 import stat
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
@@ -48,6 +51,34 @@ def test_a_local_cluster_is_private(monkeypatch):
         assert [(w["nthreads"], w["memory_limit"]) for w in workers] == [(1, 10**9)] * 2
         assert set(client.run(os.getenv, "OMP_NUM_THREADS").values()) == {"1"}
     assert dict(os.environ) == environment
+
+
+def test_a_local_worker_that_restarts_slowly_is_kept():
+    # Any restart takes longer than this.
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}),
+        open_cluster("local", threads=1) as client,
+    ):
+        [first] = client.run(os.getpid).values()
+        os.kill(first, signal.SIGKILL)
+        assert guard(dask.delayed(os.getpid)()) != (first,)
+
+
+PREPARED = """
+import os, sys
+from shoalkit.cluster_configs import processes
+processes.prepare_workers()
+import shoalkit
+with shoalkit.open_cluster("local", threads=1) as client:
+    names = set(processes.PRELOADED)
+    print(*client.submit(lambda: (names - set(sys.modules), os.getenv("OMP_NUM_THREADS"))).result())
+"""
+
+
+def test_prepared_workers_have_their_libraries_and_none_from_this_folder(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    Path("zarr.py").write_text("raise ImportError")
+    assert subprocess.check_output([sys.executable, "-P", "-c", PREPARED], text=True) == "set() 1\n"
 
 
 @pytest.fixture
