@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from shoalkit.dask_internals import on_client_loop, restart_workers
+from shoalkit.dask_internals import on_loop, restart_workers
 from shoalkit.errors import ClusterError
 
 if TYPE_CHECKING:  # a fit on threads does not load Dask
@@ -137,7 +137,7 @@ def gather(client: Client, futures: Sequence[Future]) -> list[Any]:
     """`client.gather` with a bounded wait, also for results lost before they were fetched."""
     while True:
         wait_for(client, futures)
-        fetching = on_client_loop(client, client.gather(list(futures), asynchronous=True))
+        fetching = on_loop(client, client.gather(list(futures), asynchronous=True))
         try:
             while all(future.status == "finished" for future in futures):
                 with suppress(TimeoutError):

@@ -5,10 +5,14 @@ Whatever we use of numba and llvmlite beyond their documented interfaces is in t
 """
 
 import hashlib
+import pickle
 import re
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, wraps
+from importlib import import_module
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -16,6 +20,10 @@ from typing import Any
 import llvmlite.binding
 import numba
 from llvmlite import ir
+
+from shoalkit import compile_log
+
+MAX_WAIT_SECONDS = 60  # for another process to compile a kernel, which takes a few seconds
 
 # numba's own settings win, so that code for a narrower CPU can be built and tested anywhere.
 CPU_NAME: str = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
@@ -67,10 +75,45 @@ def _compile(function: FunctionType, types: tuple[Any, ...]) -> Callable[..., An
     identity = f"{sources} {CPU_NAME} {CPU_FEATURES} {numba.__version__} {types}"
     twin = FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    started = time.perf_counter()
     try:
-        return numba.njit([types], cache=True, **_OPTIONS)(twin)
+        compiled = numba.njit(cache=True, **_OPTIONS)(twin)
+        with _one_compiler(Path(compiled.stats.cache_path), twin.__qualname__):
+            compiled.compile(types)
+        compiled.disable_compile()
+        return compiled
     except (RuntimeError, OSError):  # no writable folder, or a full one
         return numba.njit([types], **_OPTIONS)(twin)
+    finally:
+        compile_log.seconds += time.perf_counter() - started
+        compile_log.recipes.append(pickle.dumps(_Recipe(function, types)))
+
+
+@contextmanager
+def _one_compiler(folder: Path, name: str) -> Iterator[None]:
+    """Of all processes that share the cache and lack this entry, let one compile it first."""
+    with ExitStack() as stack:
+        if not any(folder.glob(f"*{name}*.nbc")):
+            from filelock import FileLock
+
+            with suppress(OSError):  # a timeout, or a file system without locks
+                stack.enter_context(FileLock(folder / f"{name}.lock", MAX_WAIT_SECONDS))
+        yield
+
+
+class _Recipe:
+    """Compiles a kernel in the process that unpickles it."""
+
+    def __init__(self, function: FunctionType, types: tuple[Any, ...]) -> None:
+        self.arguments = function.__module__, function.__name__, types
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _precompile, self.arguments
+
+
+def _precompile(module: str, name: str, types: tuple[Any, ...]) -> None:
+    with _lock, suppress(ImportError, AttributeError):  # a kernel made at run time has no name
+        _compile(getattr(import_module(module), name).__wrapped__, types)
 
 
 @cache

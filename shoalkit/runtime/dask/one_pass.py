@@ -5,12 +5,15 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import count
+from math import inf
 from typing import Any
 
 from shoalkit.errors import ClusterError
 from shoalkit.runtime.balance.balancer import LoadBalancer, WorkStealer
 from shoalkit.runtime.dask.pool import ActorPool, Event, Worker
-from shoalkit.runtime.dask.worker import Reply, Request
+from shoalkit.runtime.dask.tree import MergeTree, Partial, parent_of, tree_threshold
+from shoalkit.runtime.dask.worker import Reply, Request, Unreachable
 from shoalkit.runtime.data.blocks import Merge
 from shoalkit.waiting import await_workers
 
@@ -28,6 +31,7 @@ def track_membership(balancer: LoadBalancer[Worker], event: Event) -> None:
 class _Call:
     """One worker's share of a pass, under way."""
 
+    key: int
     blocks: list[int]
     began: float = 0.0  # seconds into the pass
     polled: bool = False  # asked for its progress, and yet to answer
@@ -39,13 +43,23 @@ class Pass:
     """All decisions are made on the calling thread, so moves need no lock."""
 
     def __init__(
-        self, pool: ActorPool, balancer: LoadBalancer, name: str, request: Request, merge: Merge
+        self,
+        pool: ActorPool,
+        balancer: LoadBalancer,
+        name: str,
+        number: int,
+        job: bytes,
+        merge: Merge,
     ) -> None:
         self.pool, self.balancer, self.stealer = pool, balancer, WorkStealer(balancer)
-        self.name, self.number, self.request, self.merge = name, request.number, request, merge
+        self.name, self.number, self.job, self.merge = name, number, job, merge
+        self.threshold = tree_threshold(max(len(balancer.blocks), 1))
+        self.parents: dict[Worker, Worker | None] = {}  # whom each gets the job from; None: us
+        self.relays: list[Worker] = []  # those that pass the job on, in the order of their tree
+        self.tree, self.keys = MergeTree[Worker](self._send_merge, self._send_fetch), count()
         self.calls: dict[Worker, _Call] = {}
         self.next: dict[Worker, list[int]] = {}  # blocks to run once the worker is free
-        self.undone = set(balancer.unplaced)  # blocks without an owner that this pass still needs
+        self.undone: set[int] = set()  # blocks whose results were lost
         self.losses: Counter[int] = Counter()
         self.warm: dict[Worker, float] = {}  # paces on blocks that a worker had before
         self.fresh: dict[Worker, float] = {}  # and on those that were new to it
@@ -59,14 +73,14 @@ class Pass:
         self._place()
         for victim, thief, blocks in balancer.rebalance(passes_ahead):
             self._record_move(victim.address, thief, blocks, "between passes")
-        self.next.clear()
+        self.undone.update(balancer.unplaced)  # if no worker is left
         for worker, blocks in balancer.blocks.items():
             if blocks or worker.owned:
                 self._start(worker, None)
         if show:
             self.pool.show(self.name, self.number, self.calls)
 
-        while self.calls or self.next or self.undone:
+        while self.calls or self.next or self.undone or self.tree:
             if not balancer.blocks:
                 await_workers(self.pool.client)
             for event in self.pool.events(self.stealer.wake_at - self.elapsed()):
@@ -75,40 +89,87 @@ class Pass:
             for worker in [worker for worker in self.next if worker not in self.calls]:
                 self._start(worker, self.next.pop(worker))
             self._relieve()
+            self.tree.advance(bool(self.calls or self.undone), self.pool.isolated)
         balancer.measure(self.warm, self.fresh)
         return self.merged[0]
 
     def _start(self, worker: Worker, todo: list[int] | None) -> None:
-        owned = self.balancer.blocks[worker]
-        self.calls[worker] = _Call(owned) if todo is None else _Call(todo, self.elapsed())
-        self.pool.run(worker, self.request._replace(todo=todo), owned)
+        owned, key = self.balancer.blocks[worker], next(self.keys)
+        self.calls[worker] = _Call(key, owned) if todo is None else _Call(key, todo, self.elapsed())
+        threshold = inf if self.pool.isolated(worker) else self.threshold
+        job: Any = None
+        if worker not in self.parents:
+            self.parents[worker] = None
+            if len(self.job) >= threshold:
+                self.relays.append(worker)
+                parent = self.relays[max(parent_of(len(self.relays) - 1), 0)]
+                if parent is not worker and self.pool.has(parent):
+                    self.parents[worker] = parent
+            job = self.parents[worker] or self.job
+        self.pool.run(worker, Request(self.number, key, threshold, todo), owned, job)
+
+    def _send_merge(self, target: Partial[Worker], source: Partial[Worker]) -> None:
+        arguments = target.key, self.number, tuple(source.worker.actor), source.key
+        self.pool.send(target.worker, "merge", self.number, *arguments)
+
+    def _send_fetch(self, part: Partial[Worker]) -> None:
+        self.pool.send(part.worker, "take", self.number, part.key)
 
     def _handle(self, event: Event) -> None:
         worker, call = event.worker, self.calls.get(event.worker)
         track_membership(self.balancer, event)
         if event.kind == "left":
             self._lose(worker)
-        if event.tag != self.number or call is None:
+        if event.tag != self.number:
             return
         answer = pickle.loads(event.answer)
         if isinstance(answer, Exception):
             raise answer
-        if event.kind == "progress":
+        if event.kind in ("merge", "take"):
+            self._transferred(event.key, answer)
+        elif call is None or event.kind == "put_job":
+            return
+        elif event.kind == "progress":
             call.polled = False
             self.stealer.update(worker, answer, self.elapsed())
         elif event.kind == "give_up":
             self._hand_over(worker, call, answer)
+        elif isinstance(answer, Unreachable):
+            self._cut_off(worker, self.parents[worker])
+            self.parents[worker] = None
+            worker.forget()
+            request = Request(self.number, call.key, inf, call.blocks)
+            self.pool.run(worker, request, self.balancer.blocks[worker], self.job)
         else:
             call.reply = answer
-        if call.reply and not call.thieves:
+        if call and call.reply and not call.thieves:
             self._finish(worker, call.reply)
+
+    def _transferred(self, key: int, answer: Any) -> None:
+        parts = self.tree.pending.get(key)  # None if it was given up
+        if parts and isinstance(answer, Unreachable):
+            self._cut_off(parts[0].worker, parts[1].worker)
+            self.undone.update(self.tree.abandon(key))
+        elif parts and len(parts) == 2:
+            self.tree.merged(key)
+        elif parts:
+            del self.tree.pending[key]
+            self.merged = [reduce(self.merge, self.merged, answer)]
+
+    def _cut_off(self, worker: Worker, other: Worker | None) -> None:
+        """While both are in the cluster, they exchange results with the driver alone."""
+        if other and self.pool.has(other):
+            worker.cut_off_from, other.cut_off_from = other, worker
 
     def _finish(self, worker: Worker, reply: Reply) -> None:
         call = self.calls.pop(worker)
         self.stealer.update(worker, None, self.elapsed())
         self.busy.append((worker.address, reply.seconds))
-        if reply.blocks:
-            self.merged = [reduce(self.merge, self.merged, reply.value)]
+        self.pool.compiled.update(reply.compiled)
+        if reply.blocks and reply.value:
+            self.merged = [reduce(self.merge, self.merged, pickle.loads(reply.value))]
+        elif reply.blocks:
+            self.tree.ready.append(Partial(worker, call.key, [call.blocks]))
         if reply.fresh_pace:
             self.fresh[worker] = reply.fresh_pace
         if reply.warm_pace:
@@ -117,25 +178,28 @@ class Pass:
             self.warm[worker] = reply.warm_pace + max(lag, 0) / reply.blocks
 
     def _lose(self, worker: Worker) -> None:
-        running = self.calls.pop(worker, _Call([])).blocks
-        self.undone.update(running, self.next.pop(worker, ()))
+        running = self.calls.pop(worker).blocks if worker in self.calls else []
+        self.undone.update(running, self.next.pop(worker, ()), self.tree.lose(worker))
         self.losses.update(running)
         if any(self.losses[block] >= MAX_LOSSES for block in running):
             raise ClusterError(
                 f"{MAX_LOSSES} workers were lost while on the same rows in one pass "
                 f"({self.name}); they may be short of memory or of walltime"
             )
+        for child in self.calls:
+            if self.parents[child] is worker:  # it may still be waiting for the job
+                self.pool.send(child, "put_job", self.number, self.number, self.job)
 
     def _place(self) -> None:
-        """Find owners for the blocks that have none."""
-        if not (self.balancer.unplaced and self.balancer.blocks):
-            return
-        for worker, blocks in self.balancer.place().items():
+        """Find owners for the blocks that have none, and queue those whose results were lost."""
+        if self.balancer.unplaced and self.balancer.blocks:
+            for worker, blocks in self.balancer.place().items():
+                if self.number > 1 or self.losses:
+                    self._record_move(None, worker, blocks, "worker lost")
+        for worker, blocks in self.balancer.blocks.items() if self.undone else ():
             if needed := [block for block in blocks if block in self.undone]:
                 self.next.setdefault(worker, []).extend(needed)
-            if self.number > 1 or self.losses:
-                self._record_move(None, worker, blocks, "worker lost")
-        self.undone.clear()
+                self.undone.difference_update(needed)
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
@@ -163,11 +227,11 @@ class Pass:
         }
         busy = [worker for worker, call in self.calls.items() if not call.thieves]
         counts: dict[Worker, list[int]] = {}
-        for victim, thief, count in self.stealer.steals(now, idle, busy):
+        for victim, thief, wanted in self.stealer.steals(now, idle, busy):
             self.calls[victim].thieves.append(thief)
-            counts.setdefault(victim, []).append(count)
-        for victim, wanted in counts.items():
-            self.pool.send(victim, "give_up", self.number, self.number, wanted)
+            counts.setdefault(victim, []).append(wanted)
+        for victim, each in counts.items():
+            self.pool.send(victim, "give_up", self.number, self.number, each)
 
     def _hand_over(self, victim: Worker, call: _Call, given: list[list[int]]) -> None:
         gone = {block for blocks in given for block in blocks}

@@ -15,7 +15,8 @@ from shoalkit.runtime.balance.balancer import LoadBalancer
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.dask.one_pass import Pass, track_membership
 from shoalkit.runtime.dask.pool import ActorPool, Worker
-from shoalkit.runtime.dask.worker import Request, without_fetchers
+from shoalkit.runtime.dask.tree import MIN_TREE_BYTES
+from shoalkit.runtime.dask.worker import Setup, without_fetchers
 from shoalkit.runtime.data.blocks import BlockSource, Merge, T, Work
 from shoalkit.waiting import await_workers, wait_for
 
@@ -43,12 +44,12 @@ class DaskRuntime(Runtime):
         pool = self.pool or self._start_actors(job)
         self._number += 1
         shown = max(MIN_SHOWN_SECONDS, SHOWN_SECONDS_PER_WORKER * len(pool.workers))
-        current = Pass(pool, self.balancer, name, Request(self._number, job), merge)
+        current = Pass(pool, self.balancer, name, self._number, job, merge)
         try:
             value = current.run(self.passes_ahead, show=self._last_seconds > shown)
-        except BaseException:  # a request may not have arrived
+        except BaseException:
             for worker in pool.workers.values():
-                worker.owned, worker.fetchable = None, set()
+                worker.forget()
             raise
         self._last_seconds = current.elapsed()
         self.moves += current.moves
@@ -63,11 +64,11 @@ class DaskRuntime(Runtime):
     def _start_actors(self, job: bytes) -> ActorPool:
         """Wait for the workers that are there, but not for one that is far behind the first."""
         futures, ready = self.source.rows.futures, self.balancer.blocks
-        setup = cloudpickle.dumps(
-            (without_fetchers(self.source), self.n_columns, self._budget, job, bool(futures))
-        )
+        # The first job comes along, so that what it imports is loaded before a worker joins.
+        warm_ups = [job] if len(job) < MIN_TREE_BYTES else []
+        setup = Setup(without_fetchers(self.source), self.n_columns, self._budget, warm_ups)
         pool = self.pool = ActorPool(self.client, self.source, setup)
-        if futures:
+        if any(future.status != "finished" for future in futures):
             wait_for(self.client, futures)
         started, deadline = time.monotonic(), np.inf
         while not ready or (len(ready) < len(pool.workers) and time.monotonic() < deadline):
@@ -78,18 +79,23 @@ class DaskRuntime(Runtime):
             elif time.monotonic() - started > START_POLL_SECONDS:
                 await_workers(self.client)
         if futures:
-            self._place_beside_their_rows(futures)
+            self._place_beside_their_rows(pool)
         else:
             self.balancer.unplaced += range(self.n_blocks)
         return pool
 
-    def _place_beside_their_rows(self, futures: Any) -> None:
-        holders, edges = self.client.who_has(futures), self.source.edges
-        near: dict[str, list[int]] = {worker.address: [] for worker in self.balancer.blocks}
+    def _place_beside_their_rows(self, pool: ActorPool) -> None:
+        rows, edges = self.source.rows, self.source.edges
+        near: dict[Worker, list[int]] = {worker: [] for worker in self.balancer.blocks}
+        holders = {
+            key: [pool.workers[a] for a in addresses if pool.workers.get(a) in near]
+            for key, addresses in self.client.who_has(rows.futures).items()
+        }
+        pool.holders = {key: workers[0] for key, workers in holders.items() if workers}
         for block in range(self.n_blocks):
             middle = (edges[block] + edges[block + 1]) // 2
-            key = futures[self.source.rows.between(middle, middle + 1)[0]].key
-            lists = [near[address] for address in holders.get(key, ()) if address in near]
+            key = rows.futures[rows.between(middle, middle + 1)[0]].key
+            lists = [near[worker] for worker in holders.get(key, ())]
             min(lists, key=len, default=self.balancer.unplaced).append(block)
-        for worker in list(self.balancer.blocks):
-            self.balancer.assign(near[worker.address], worker)
+        for worker, blocks in near.items():
+            self.balancer.assign(blocks, worker)

@@ -76,13 +76,13 @@ class Pieces:
     """An array as consecutive runs of rows, each of which a call produces.
 
     `held` says that the pieces are in memory anyway, so that views of them cost nothing. Where Dask
-    keeps them, as `futures`, it is a function of the piece's index.
+    keeps them, as `futures`, it is a function of a piece's `fetch`.
     """
 
     offsets: list[int]
     fetch: dict[int, Callable[[], np.ndarray]]
     dtype: np.dtype
-    held: bool | Callable[[int], bool]
+    held: bool | Callable[[Callable[[], Any]], bool]
     futures: Sequence[Any] = ()
 
     def between(self, start: int, stop: int) -> range:
@@ -119,7 +119,8 @@ class RowReader:
             if low < high:
                 piece = self._piece(i, high - low)
                 parts.append(frozen(piece[low - offsets[i] : high - offsets[i]], self.pieces.dtype))
-        held = self.pieces.held(i) if callable(self.pieces.held) else self.pieces.held
+        held = self.pieces.held
+        held = held(self.pieces.fetch[i]) if callable(held) else held
         if len(parts) == 1 and held and np.may_share_memory(parts[0], piece):
             return parts[0], 0
         # A view would keep the rest of its piece alive.

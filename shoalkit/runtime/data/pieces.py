@@ -39,7 +39,7 @@ def pieces_of(array: Any, client: Any, budget: int, n_jobs: int | None = None) -
         held = not any(map(dask.istask, graph.values()))
         return Pieces(offsets, dict(enumerate(fetch)), dtype, held)
     if client:
-        from shoalkit.runtime.dask.worker import kept_by_dask
+        from shoalkit.runtime.dask.kept import kept_by_dask
 
         futures = futures_of(client.persist(array))
         return kept_by_dask(offsets, sorted(futures, key=lambda future: future.key[1]), dtype)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shoalkit import compile_log
 from shoalkit.errors import InputError
 from shoalkit.runtime.data.blocks import (
     COPIES_WHILE_READING,
@@ -24,6 +25,11 @@ from shoalkit.runtime.data.blocks import (
     affordable_threads,
 )
 from shoalkit.runtime.threads.pool import ThreadPool
+
+
+def work_clock() -> float:
+    """Seconds, less those spent compiling, which say nothing about a worker's speed."""
+    return time.perf_counter() - compile_log.seconds
 
 
 class Timing(NamedTuple):
@@ -110,7 +116,7 @@ class BlockCache:
         self._pool.close()
 
     def _visit(self, index: int, work: Work) -> Any:
-        self.active[index] = time.perf_counter()
+        self.active[index] = work_clock()
         block, size, fresh = self._blocks.get(index), 0, not self.knows(index)
         if block is None:
             start, stop = self._edges[index : index + 2]
@@ -124,7 +130,7 @@ class BlockCache:
         self._keep(block, size)
         if fresh and not self.holds(index):
             self._check(block)
-        self.timings.append(Timing(time.perf_counter() - self.active.pop(index), fresh))
+        self.timings.append(Timing(max(work_clock() - self.active.pop(index), 0), fresh))
         return value
 
     def _check(self, block: Block) -> None:
