@@ -1,34 +1,47 @@
-"""The real balancing policy on 16 to 1,024 simulated workers, and where the driver is the limit."""
+"""The real balancing policy on 16 to 1,024 simulated workers."""
 
 import argparse
 import heapq
-import time
 from collections import deque
 from itertools import count
-from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.common import header, row
 from shoalkit.runtime.balance.balancer import LoadBalancer, WorkStealer
 from shoalkit.runtime.balance.stealing import Progress
+from shoalkit.runtime.dask.tree import MergeTree, Partial, parent_of, tree_threshold
 
-BLOCK_SECONDS = 0.025  # 131,072 x 28 at k=256 on one thread
-LOAD_SECONDS = 0.025  # reading such a block at 600 MB/s
+LOAD_SECONDS = 0.025  # reading a block at 600 MB/s
 ROUND_TRIP = 0.002
+BYTES_PER_SECOND = 400e6  # on any one link, as measured for TLS on loopback
+
+
+class Shape(NamedTuple):
+    block_seconds: float  # on one thread
+    job_bytes: float = 0
+    result_bytes: float = 0
+
+
+NARROW = Shape(0.025)  # 131,072 x 28 at k=256; the messages are too small to count
+WIDE = Shape(0.1, 4096 * 384 * 8, 2 * 4096 * 392 * 8)  # 8,192 x 384 at k=4,096
 
 
 class Cluster:
     """Workers of speeds 1 to 4 that the policy does not know, on blocks of uneven cost.
 
     Each worker's speed also wavers from pass to pass, and halfway through one in twenty falls to a
-    third. The driver sends one message at a time, each taking `call_seconds`.
+    third. The driver sends one message at a time, each taking `call_seconds` and the time for
+    its bytes. Two workers that pull the job from one parent share its link, and a merge takes half
+    as long again as its transfer.
     """
 
-    def __init__(self, workers, blocks_each, call_seconds, seed=0):
+    def __init__(self, workers, blocks_each, call_seconds, seed=0, shape=NARROW, tree=True):
+        self.shape, self.tree = shape, tree and shape.job_bytes >= tree_threshold(workers)
         self.rng = rng = np.random.default_rng(seed)
         self.speeds, self.call_seconds = rng.uniform(1, 4, workers) / 2.5, call_seconds
-        self.costs = BLOCK_SECONDS * rng.gamma(25, 1 / 25, workers * blocks_each)
+        self.costs = shape.block_seconds * rng.gamma(25, 1 / 25, workers * blocks_each)
         self.holder = np.full(len(self.costs), -1)
         self.balancer = LoadBalancer(2 * ROUND_TRIP, None)
         for worker in range(workers):
@@ -53,16 +66,41 @@ class Cluster:
 
     def _pass(self, speeds, balanced):
         balancer, warm, fresh, running, ends, order = self.balancer, {}, {}, {}, [], count()
-        driver = 0.0  # when it is next free
+        driver, now = 0.0, 0.0  # when it is next free, and the time
+        job_seconds, result_seconds = np.divide(self.shape[1:], BYTES_PER_SECOND)
+        has_job, arrivals, transfers = set(), [], []
 
-        def start(worker, blocks, now):
+        def call_worker(at, sending=0.0):
             nonlocal driver
-            driver = max(driver, now) + self.call_seconds
+            driver = max(driver, at) + self.call_seconds + sending
+            return driver
+
+        def merge(target, _):
+            done = call_worker(now) + 2 * ROUND_TRIP + 1.5 * result_seconds
+            heapq.heappush(transfers, (done, target.key, tree.merged))
+
+        def fetch(part):
+            done = call_worker(now, result_seconds) + ROUND_TRIP
+            heapq.heappush(transfers, (done, part.key, tree.pending.pop))
+
+        tree = MergeTree(merge, fetch)
+
+        def start(worker, blocks, at):
+            pulls = self.tree and arrivals and worker not in has_job
+            began = call_worker(at, 0 if pulls or worker in has_job else job_seconds)
+            began += ROUND_TRIP / 2
+            if pulls:
+                began = (
+                    max(began, arrivals[parent_of(len(arrivals))]) + ROUND_TRIP + 2 * job_seconds
+                )
+            if worker not in has_job:
+                has_job.add(worker)
+                arrivals.append(began)
             blocks = np.array(blocks)
             blocks = blocks[np.argsort(self.holder[blocks] == worker, kind="stable")]
             new = self.holder[blocks] != worker
             seconds = (self.costs[blocks] + LOAD_SECONDS * new) / speeds[worker]
-            set_off(worker, driver + ROUND_TRIP / 2, blocks, seconds, new)
+            set_off(worker, began, blocks, seconds, new)
 
         def set_off(worker, began, blocks, seconds, new):
             running[worker] = call = (began, blocks, seconds, new)
@@ -84,9 +122,13 @@ class Cluster:
         for worker, blocks in balancer.blocks.items():
             if blocks:
                 start(worker, blocks, 0.0)
-        now, stealer, answers = 0.0, WorkStealer(balancer), deque()
-        while running:
-            now = max(now, min(ends[0][0], stealer.wake_at, answers[0][0] if answers else np.inf))
+        stealer, answers = WorkStealer(balancer), deque()
+        while running or tree:
+            due = [queue[0][0] for queue in (ends, answers, transfers) if queue]
+            now = max(now, min(stealer.wake_at, *due))
+            while transfers and transfers[0][0] <= now:
+                _, key, finish = heapq.heappop(transfers)
+                finish(key)
             while answers and answers[0][0] <= now:
                 if (worker := answers.popleft()[1]) in running:
                     stealer.update(worker, progress(worker, now), now)
@@ -97,18 +139,22 @@ class Cluster:
                     lag = 0 if new.any() or worker in warm else now - seconds.sum()
                     self.holder[blocks] = worker
                     stealer.update(worker, None, now)
+                    if self.tree:
+                        tree.ready.append(Partial(worker, next(order), []))
+                    else:
+                        driver = max(driver, now) + result_seconds
                     if new.any():
                         fresh[worker] = np.median(seconds[new])
                     if not new.all():
                         warm[worker] = seconds[~new].mean() + lag / len(blocks)
+            tree.advance(bool(running))
             if not (balanced and 0 < len(running) < len(balancer.blocks)):
                 stealer.pause()
                 continue
             if stealer.should_plan(now):
                 idle = {w: warm.get(w) or fresh.get(w) for w in balancer.blocks if w not in running}
                 for victim, thief, wanted in stealer.steals(now, idle, running):
-                    driver = max(driver, now) + self.call_seconds
-                    if number := min(wanted, progress(victim, driver).queued):
+                    if number := min(wanted, progress(victim, call_worker(now)).queued):
                         began, blocks, seconds, new = running[victim]
                         set_off(victim, began, blocks[:-number], seconds[:-number], new[:-number])
                         balancer.assign(blocks[-number:].tolist(), thief, victim)
@@ -116,61 +162,31 @@ class Cluster:
                         self.moved += number
             if stealer.should_poll(now, len(running)):
                 for worker in running:
-                    driver = max(driver, now) + self.call_seconds
-                    answers.append((driver + ROUND_TRIP, worker))
+                    answers.append((call_worker(now) + ROUND_TRIP, worker))
         balancer.measure(warm, fresh)
         return max(now, driver)
 
 
-def driver_seconds(workers, blocks, passes=200):
-    """This process's CPU time for an empty pass without moves; it hosts the scheduler too."""
-    import dask.array as da
-
-    from benchmarks.balance import static
-    from shoalkit import open_cluster
-    from shoalkit.runtime.dask.runtime import DaskRuntime
-    from shoalkit.runtime.data.blocks import BlockSource
-    from shoalkit.runtime.data.pieces import pieces_of
-
-    centers, found = np.zeros((64, 32)), []
-    with static(), open_cluster("local", threads=workers, processes=workers) as client:
-        for size in blocks:
-            rows = pieces_of(da.ones((size, 1), chunks=size // workers), client, 0)
-            with DaskRuntime(
-                BlockSource(np.arange(size + 1), rows, None), 1, client, None
-            ) as runtime:
-                for number in range(-20, passes):
-                    if number == 0:
-                        started = time.process_time()
-                    runtime.reduce("empty", lambda block: centers, add)
-                found.append((time.process_time() - started) / passes)
-    return found
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--call-ms", type=float, help="the driver's cost a call; default: measure")
+    parser.add_argument("--workers", type=int, nargs="+", default=[16, 64, 256, 1024])
+    parser.add_argument("--call-ms", type=float, default=0.5, help="see the `driver` benchmark")
     parser.add_argument("--blocks", type=int, default=320, help="for each worker, on average")
     parser.add_argument("--passes", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    if options.call_ms is None:
-        header("The driver's CPU time a pass, in ms", "workers", "64 blocks", "1,024 blocks")
-        few, many = driver_seconds(2, [64, 1024]), driver_seconds(8, [64, 1024])
-        row(2, *(1e3 * seconds for seconds in few))
-        row(8, *(1e3 * seconds for seconds in many))
-        options.call_ms = 1e3 * (many[0] - few[0]) / 6
-    print(f"\nA call costs the driver {options.call_ms:.2f} ms, so it can serve")
-    print(f"{1e3 / options.call_ms:,.0f} workers for each second that a pass lasts.")
+
+    def ratio(workers, shape, balanced=True, tree=True):
+        settings = options.blocks, options.call_ms / 1e3, options.seed, shape, tree
+        return f"{np.divide(*Cluster(workers, *settings).run(options.passes, balanced)):.3f}"
 
     title = f"Time over the ideal, {options.passes} passes of {options.blocks} blocks a worker"
-    header(title, "workers", "static", "balanced", "with a free driver", "blocks moved")
-    for workers in (16, 64, 256, 1024):
-        ratios = []
-        for balanced, call_ms in [(False, options.call_ms), (True, 0), (True, options.call_ms)]:
-            cluster = Cluster(workers, options.blocks, call_ms / 1e3)
-            ratios.append(np.divide(*cluster.run(options.passes, balanced)))
-        moved = f"{cluster.moved / len(cluster.costs):.0%}"
-        row(workers, *(f"{ratios[i]:.3f}" for i in (0, 2, 1)), moved)
+    columns = "narrow, static", "narrow", "wide, without trees", "wide", "wide, 4 times as fast"
+    header(title, "workers", *columns)
+    fast = WIDE._replace(block_seconds=WIDE.block_seconds / 4)
+    for n in options.workers:
+        narrow = ratio(n, NARROW, balanced=False), ratio(n, NARROW)
+        row(n, *narrow, ratio(n, WIDE, tree=False), ratio(n, WIDE), ratio(n, fast))
 
 
 if __name__ == "__main__":

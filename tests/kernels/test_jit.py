@@ -2,6 +2,8 @@
 
 import ast
 import runpy
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
@@ -58,3 +60,17 @@ def test_only_two_modules_import_the_compiler():
         if any(name.split(".")[0] in ("numba", "llvmlite") for name in imports(path))
     }
     assert users == {"jit.py", "simd.py"}
+
+
+def test_a_kernel_that_another_process_is_compiling_is_waited_for(tmp_path):
+    def compile_once():
+        with jit._one_compiler(tmp_path, "scale_1"):
+            if not (entry := tmp_path / "example.scale_1-9.py311.1.nbc").exists():
+                compilers.append(time.sleep(0.2))
+                entry.touch()
+
+    compilers = []
+    with ThreadPoolExecutor(3) as pool:  # each takes the file lock for itself, as a process would
+        for future in [pool.submit(compile_once) for _ in range(3)]:
+            future.result()
+    assert len(compilers) == 1

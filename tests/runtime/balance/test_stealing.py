@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.simulation import NARROW, WIDE, Cluster
 from shoalkit.runtime.balance.balancer import LoadBalancer, WorkStealer
 from shoalkit.runtime.balance.stealing import (
     CALL_SECONDS,
@@ -90,8 +91,7 @@ def test_questions_take_at_most_a_quarter_of_the_drivers_time():
     assert 0 < rounds * workers * CALL_SECONDS <= 10 / 4
 
 
-def test_a_simulated_cluster_comes_close_to_the_ideal():
-    from benchmarks.simulation import Cluster
-
-    taken, ideal = Cluster(32, 200, call_seconds=0.0005, seed=1).run(40)
+@pytest.mark.parametrize("shape", [NARROW, WIDE], ids=["narrow", "wide"])
+def test_a_simulated_cluster_comes_close_to_the_ideal(shape):
+    taken, ideal = Cluster(32, 200, call_seconds=0.0005, seed=1, shape=shape).run(40)
     assert ideal <= taken <= 1.1 * ideal
