@@ -16,7 +16,7 @@ BLOCK_SHARE = 0.6
 MIN_MEMO_SHARE = 0.25  # of that, left for memos however large an array in memory is
 
 
-def block_budget(memory_limit: int | str | None, array: Any = None) -> int:
+def block_budget(memory_limit: int | str | None) -> int:
     """The bytes that may be kept of an array, and of what is worked out for its rows."""
     return int(memory_bytes(memory_limit) * BLOCK_SHARE)
 

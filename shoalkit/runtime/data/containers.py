@@ -77,7 +77,7 @@ def for_each_row(data: Data, values: Any, name: str) -> Any:
     shape = data.array.shape[:-1]
     values = _bare(values.data if _is(values, "xarray", "DataArray") else values)
     if _is(values, "dask.array", "Array"):
-        values = with_known_lengths(values, current_client(), block_budget(None, values))
+        values = with_known_lengths(values, current_client(), block_budget(None))
         values = values if data.lazy else values.compute()
     else:
         values = np.asarray(values)
