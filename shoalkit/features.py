@@ -29,6 +29,7 @@ class Features:
     units: np.ndarray | None = None  # of each feature's values; "" where unknown
     numbered: bool = True  # whether there are no labels, or just a table's 0, 1, 2...
     separate: bool = False  # whether they are known to be different things, whatever their labels
+    weights: np.ndarray | None = None  # in the squared distance, from the coordinate `area_weight`
 
     @classmethod
     def of_columns(cls, columns: Iterable[Any]) -> Self:
@@ -51,13 +52,14 @@ class Features:
         units = along.pop("units").values if "units" in along else data.attrs.get("units")
         units = None if units is None else np.broadcast_to(units, size).astype(str).astype(object)
         separate = data.attrs.get("separate_quantities", False)
+        weights = along.pop("area_weight").values if "area_weight" in along else None
         if dim not in data.indexes:
             labels = {str(name): _plain(coord.to_index()) for name, coord in along.items()}
-            return cls(size, labels, units, not labels, separate)
+            return cls(size, labels, units, not labels, separate, weights)
         columns = cls.of_columns(data.indexes[dim])
         # On a grid's own dimension, 0, 1, 2... are hours or levels like any other.
         table = dim == "feature" or hasattr(data.indexes[dim], "step")
-        return cls(size, columns.labels, units, columns.numbered and table, separate)
+        return cls(size, columns.labels, units, columns.numbered and table, separate, weights)
 
     def coords(self) -> dict[str, Any]:
         """The coordinates from which `of_xarray` gives these features back."""

@@ -92,12 +92,19 @@ class FitOptions(EstimatorOptions):
     feature_weights: Annotated[
         str | None, "'auto', 'esd', 'none', a weight a column (1,0,2) or some by name (x=0,y=2)."
     ] = None
-    missing: Annotated[Literal["skip", "error"], "What a row with a missing value does."] = "skip"
+    missing: Annotated[
+        Literal["skip", "error", "mean"], "What a row with a missing value does; 'mean' fills it."
+    ] = "skip"
+    pca: Annotated[
+        float | None, "Cluster on principal components: a number of them, or a share such as 0.9."
+    ] = None
 
     def settings(self) -> dict[str, Any]:
         given = super().settings()
         if self.feature_weights is not None:
             given["feature_weights"] = _weights(self.feature_weights)
+        if self.pca is not None and self.pca % 1 == 0:
+            given["pca"] = int(self.pca)
         return given
 
     def estimator(self, make: Any, **defaults: Any) -> Any:

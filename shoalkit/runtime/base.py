@@ -1,7 +1,7 @@
 """What an algorithm sees of its data: passes over row blocks, wherever they are."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import partial, reduce
 from operator import add
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ class Runtime(ABC):
         self.busy: dict[str, float] = {}  # seconds of work, by worker
         self.moves: list[dict[str, Any]] = []  # of blocks between workers
         self.passes_ahead: float | None = None
+        self.in_memory = False  # whether the rows are an array of this process
 
     @abstractmethod
     def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:
@@ -31,6 +32,19 @@ class Runtime(ABC):
         """One pass that brings back every block's result, in row order."""
         pairs = self.reduce(name, partial(_numbered, work), add)
         return [value for _, value in sorted(pairs, key=lambda pair: pair[0])]
+
+    def reduce_in_order(self, name: str, work: Work[T], merge: Merge[T]) -> T:
+        """As `reduce`, for a merge whose result depends on the grouping, such as a float sum.
+
+        Blocks merge along one fixed binary tree, wherever they ran.
+        """
+        runs = self.reduce(name, partial(_as_run, work), partial(_merge_runs, merge))
+        return reduce(merge, (runs[key] for key in sorted(runs)))
+
+    @property
+    def threads(self) -> int:
+        """How many threads work on a pass now."""
+        return 1
 
     def expect(self, passes: float) -> None:
         """Estimate the passes still to come, which decide whether moving a block pays."""
@@ -48,3 +62,20 @@ class Runtime(ABC):
 
 def _numbered(work: Work[T], block: Block) -> list[tuple[int, T]]:
     return [(block.index, work(block))]
+
+
+def _as_run(work: Work[T], block: Block) -> dict[tuple[int, int], T]:
+    """Results for aligned runs of 2^level blocks, by (level, the run's number)."""
+    return {(0, block.index): work(block)}
+
+
+def _merge_runs(
+    merge: Merge[T], some: dict[tuple[int, int], T], others: dict[tuple[int, int], T]
+) -> dict[tuple[int, int], T]:
+    runs = dict(some)
+    for (level, number), value in others.items():
+        while (mate := runs.pop((level, number ^ 1), None)) is not None:
+            value = merge(mate, value) if number % 2 else merge(value, mate)
+            level, number = level + 1, number // 2
+        runs[level, number] = value
+    return runs

@@ -201,3 +201,23 @@ def all_distances(frame: Frame, centers: np.ndarray, rows: np.ndarray) -> np.nda
     out = np.empty((len(rows), len(centers)), rows.dtype)
     measures.distances(rows, frame.array, padded(centers), 1 / frame.unit, out)
     return out
+
+
+def nearest_squared(
+    frame: Frame, centers: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Labels, and squared distances in the frame that are NaN for a missing row."""
+    state, squared = assign(rows, frame, centers), np.full(len(rows), np.nan)
+    state.tally(rows, NO_WEIGHTS, squared)
+    return state.labels, squared
+
+
+def own_distances(
+    radii: np.ndarray, frame: Frame, centers: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Each row's distance to its nearest centre, and that in the cluster's `radii`."""
+    labels, squared = nearest_squared(frame, centers, rows)
+    distances = np.sqrt(squared) / frame.unit
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        scores = np.where(distances == 0, 0, distances / radii[labels])
+        return np.stack([distances, scores], axis=1).astype(rows.dtype)

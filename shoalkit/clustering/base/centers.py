@@ -13,40 +13,46 @@ from sklearn.exceptions import ConvergenceWarning
 
 from shoalkit.clustering import scores
 from shoalkit.clustering.base import settings
-from shoalkit.clustering.base.assignment import MASS, SIZE, SQUARES, all_distances, nearest_labels
+from shoalkit.clustering.base.assignment import (
+    MASS,
+    SIZE,
+    SQUARES,
+    all_distances,
+    nearest_labels,
+    own_distances,
+)
 from shoalkit.clustering.base.center_fit import CenterFit, Passes
-from shoalkit.clustering.base.estimator import Clusterer, with_settings
+from shoalkit.clustering.base.coreset import step_work
+from shoalkit.clustering.base.estimator import with_settings
 from shoalkit.clustering.base.first_pass import first_pass
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.base.measure import measure, sum_of_squares
 from shoalkit.clustering.base.population import LEAST_EFFORT, search_effort
+from shoalkit.clustering.base.prepared import PreparedClusterer
 from shoalkit.clustering.base.projection import project_sample
 from shoalkit.clustering.prepare.frame import Frame
-from shoalkit.clustering.prepare.scale import column_scale, refuse_rounded_integers
 from shoalkit.clustering.prepare.weights import check_weights, find_weights
 from shoalkit.progress import stage
 from shoalkit.resources import limit_threads
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.containers import as_data
 from shoalkit.runtime.data.rows import Data, LabelRecord
+from shoalkit.runtime.mapped import RowMap
 
 
 @with_settings
-class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
-    """Scales the columns, leaves `_find_centers` to the method, and measures the result."""
+class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PreparedClusterer):
+    """Leaves `_find_centers` to the method, and measures the result."""
 
-    _stored_arrays = Clusterer._stored_arrays | {
-        "scale_": ("scale", ("feature",)),
-        "feature_mean_": ("feature_mean", ("feature",)),
-        "feature_std_": ("feature_std", ("feature",)),
-        "feature_weights_": ("feature_weights", ("feature",)),
+    _stored_arrays = PreparedClusterer._stored_arrays | {
+        "radii_": ("radii", ("cluster",)),
         "shifts_": ("shifts", ("iteration",)),
         "search_history_": ("search_history", ("generation",)),
         "seed_centers_": ("seed_centers", ("cluster", "feature")),
     }
     _stored_values = (
-        *Clusterer._stored_values,
-        *("inertia_", "n_iter_", "standardized_", "converged_", "search_cut_"),
+        *PreparedClusterer._stored_values,
+        *("inertia_", "n_iter_", "converged_", "search_cut_"),
     )
 
     # The names that `init` takes, and the class of its settings object.
@@ -54,14 +60,14 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     _search_settings: ClassVar[type]
     # Whether constant columns are dropped, and weights reported, without `feature_weights` too.
     _always_weighs: ClassVar[bool] = False
+    # What a fit takes at the least, for each multiply-add of one plain step on one thread.
+    _seconds_per_work: ClassVar[float]
 
     _: KW_ONLY
     init: Any = None
     effort: float = 1.0
     max_iter: int = 300
     tol: float = 1e-4
-    standardize: bool | str = False
-    feature_weights: Any = None
 
     @abstractmethod
     def _find_centers(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
@@ -103,6 +109,23 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         """
         return self._per_row(self._like_fitted(X), all_distances, None, self.n_clusters_)
 
+    def distances(self, X: Any) -> Any:
+        """Measure how far each row lies from its nearest centre.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        distance, outlier_score : arrays of shape (n_samples,)
+            The distance in the scaled units, and that over the cluster's root mean square
+            distance in the fit, which can be compared between clusters. Lazy if X is.
+        """
+        radii = getattr(self, "radii_", np.full(self.n_clusters_, np.nan))
+        both = self._per_row(self._like_fitted(X), partial(own_distances, radii), None, 2)
+        return both[..., 0], both[..., 1]
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Evaluate the method's objective for these centres on X.
 
@@ -118,49 +141,49 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             Minus the objective, so that higher is better.
         """
         data = self._like_fitted(X)
-        with self._open(data, sample_weight) as runtime:
-            first_pass(runtime, self._scanner(data, self.seed_))
-            return -self._cost(runtime, self._frame(), self.cluster_centers_)
+        with limit_threads(self.n_jobs), self._open(data, sample_weight) as raw:
+            first_pass(runtime := self._as_measured(raw), self._scanner(data, self.seed_))
+            return -self._cost(runtime, *self._frame_and_centers())
 
     def summary(self) -> dict[str, Any]:
         summary = super().summary() | {"inertia": self.inertia_, "n_iter": self.n_iter_}
-        if self.standardize == "auto":
-            summary["standardized"] = self.standardized_
         names = [name for name in ("converged", "search_cut") if hasattr(self, f"{name}_")]
         summary |= {name: getattr(self, f"{name}_") for name in names}
-        if hasattr(self, "feature_weights_"):
-            names = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
-            summary["feature_weights"] = dict(
-                zip(names, self.feature_weights_.tolist(), strict=True)
-            )
         return summary
 
     def _fit(self, fit: Fit, data: Data) -> None:
-        stats = fit.stats
-        refuse_rounded_integers(stats, data)
-        weighted = self.feature_weights is not None
-        scale, self.standardized_ = column_scale(self.standardize, weighted, stats)
+        fit, centers = self._solve(fit, data)
+        self._measure(fit, data, centers, partial(nearest_labels, fit.frame, centers))
 
-        def scaled(scale: np.ndarray) -> CenterFit:
-            frame = Frame.around(stats.sample, scale)
-            variance = float(np.mean(stats.variance * frame.scale**2))
-            return CenterFit(
-                **vars(fit),
-                frame=frame,
-                variance=variance,
-                tol=self.tol,
-                max_iter=self.max_iter,
-                effort=self.effort,
-            )
-
-        if weighted or self._always_weighs:
-            rule = check_weights(self.feature_weights, data.layout, data.n_features)
-            self.feature_weights_ = find_weights(rule, scaled(scale))
-            scale = scale * np.sqrt(self.feature_weights_)
-        fit = scaled(scale)
-        centers = self._find_centers(fit, self._given_centers(data)).astype(fit.runtime.dtype)
+    def _solve(self, fit: Fit, data: Data) -> tuple[CenterFit, np.ndarray]:
+        """The fit with its columns scaled and weighed, and the centres that it finds."""
+        stats, scale = fit.stats, np.ones(fit.runtime.n_columns)
+        if self.pca is None:  # or the scale and the weights went into the components
+            scale = self._scale(stats.mean, stats.variance, data)
+            if self.feature_weights is not None or self._always_weighs:
+                rule = check_weights(self.feature_weights, data.layout, data.n_features)
+                self.feature_weights_ = find_weights(rule, self._scaled(fit, scale))
+                scale = scale * np.sqrt(self.feature_weights_)
+        fit, start = self._scaled(fit, scale), self._given_centers(data)
+        if start is not None and self._prepares:
+            start = self._preparation(start)
+        work = step_work(stats.n_usable, self._k_bounds()[0], len(scale))
+        fit.expect_seconds(work * self._seconds_per_work / fit.runtime.threads)
+        centers = self._find_centers(fit, start).astype(fit.runtime.dtype)
         fit.checkpoint.flush()
-        self._measure(fit, data, centers)
+        return fit, centers
+
+    def _scaled(self, fit: Fit, scale: np.ndarray) -> CenterFit:
+        frame = Frame.around(fit.stats.sample, scale)
+        variance = float(np.mean(fit.stats.variance * frame.scale**2))
+        return CenterFit(
+            *(fit.runtime, fit.stats, fit.seed, fit.checkpoint, fit.n_jobs),
+            frame=frame,
+            variance=variance,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            effort=self.effort,
+        )
 
     def _search_effort(self, work: int) -> float:
         """For a search whose steps take `work`. One with settings of its own always runs."""
@@ -184,21 +207,22 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             warnings.warn(message, ConvergenceWarning, stacklevel=6)
         return passes.centers
 
-    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray) -> None:
-        """Set the attributes that describe the centres on all rows."""
-        frame, stats, record = fit.frame, fit.stats, LabelRecord(data)
+    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray, label: RowMap) -> None:
+        """Set the attributes that describe the centres on all rows, which `label` labels."""
+        frame, stats, record = fit.frame, fit.stats, LabelRecord(fit.runtime)
         with stage("Measuring"):
             totals = measure(fit.runtime, frame, centers, record)
-        self.labels_ = data.fitted_labels(record, partial(nearest_labels, frame, centers))
-        self.cluster_centers_, self.scale_ = centers, frame.scale / frame.unit
+        self._keep_centers(centers, frame.scale / frame.unit, stats)
+        self.seed_centers_ = self._preparation.undo(self.seed_centers_)
+        self.labels_ = data.fitted_labels(record, self._on_raw_rows(label))
+        self.radii_ = np.sqrt(totals[:, SQUARES] / np.maximum(totals[:, MASS], 1e-300))
         self.sizes_ = totals[:, SIZE].astype(np.int64)
         self.inertia_ = float(totals[:, SQUARES].sum())
-        self.feature_mean_, self.feature_std_ = stats.mean, np.sqrt(stats.variance)
         # These two are worked out on first use, as each can take longer than a small fit.
         self._scores: Any = partial(
             scores.internal, totals, frame, centers, stats.mean, stats.sample
         )
-        self._plane: Any = partial(project_sample, frame, centers, stats.sample)
+        self._plane: Any = partial(project_sample, frame, centers, stats.sample, self._preparation)
         if (real := np.count_nonzero(totals[:, MASS])) < len(centers):
             message = f"only {real} of the {len(centers)} clusters are real, and the rest are empty"
             if self.inertia_ * frame.unit**2 <= 1e-9 * fit.variance * stats.weight:
@@ -230,15 +254,13 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         super()._check_settings()
         if isinstance(self.init, str):
             settings.check_choice("init", self.init, self._inits)
-        if isinstance(self.standardize, str):
-            settings.check_choice("standardize", self.standardize, ["auto"])
         settings.check_number("effort", self.effort, 0)
         settings.check_number("max_iter", self.max_iter, 1, whole=True)
         settings.check_number("tol", self.tol, 0)
 
     def _check_data(self, data: Data) -> None:
+        super()._check_data(data)
         self._given_centers(data)
-        check_weights(self.feature_weights, data.layout, data.n_features)
 
     def _given_centers(self, data: Data) -> np.ndarray | None:
         if isinstance(self.init, str | self._search_settings):
@@ -253,8 +275,9 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             return super()._k_bounds()
         return len(self.init), len(self.init)
 
-    def _frame(self) -> Frame:
-        return Frame.around(self.cluster_centers_, self.scale_)
+    def _frame_and_centers(self) -> tuple[Frame, np.ndarray]:
+        centers, scale = self._measured()
+        return Frame.around(centers, scale), centers
 
     def _labels(self, data: Data) -> Any:
         return self._per_row(data, nearest_labels, np.int32)
@@ -263,7 +286,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         self, data: Data, function: Callable[..., np.ndarray], dtype: Any, width: int | None = None
     ) -> Any:
         """Apply `function(frame, centers, rows)`. A dtype of None means the rows' own."""
-        function = partial(function, self._frame(), self.cluster_centers_)
+        function = self._on_raw_rows(partial(function, *self._frame_and_centers()))
         work = (data.n_features + 8) * (self.n_clusters_ + 8)
         return data.per_row(
             function, dtype, width, missing=self.missing, n_jobs=self.n_jobs, work=work

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shoalkit.clustering.base import settings
 from shoalkit.clustering.base.checkpoint import Checkpoint
-from shoalkit.clustering.base.first_pass import Scanner, first_pass
+from shoalkit.clustering.base.first_pass import Scanner, Statistics, first_pass
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.selection.result import KChoice
 from shoalkit.errors import InputError
@@ -43,6 +43,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     """Checks settings, opens the data, makes the first pass, and leaves `_fit` to the method."""
 
     kind: ClassVar[str]
+    _missing_rules: ClassVar[tuple[str, ...]] = ("skip", "error")
     # What a result keeps of a fit. Values become attributes, named without the underscore.
     _stored_arrays: ClassVar[StoredArrays] = {
         "cluster_centers_": ("centers", ("cluster", "feature")),
@@ -143,9 +144,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
         about = {"estimator": type(self).__name__, **self._settings(), "random_state": seed}
         checkpoint.claim(about)
 
-        with show_progress(self.verbose), self._open(data, sample_weight) as runtime:
-            with stage("Reading"):
-                stats = first_pass(runtime, model._scanner(data, seed))
+        reading = model._read(data, sample_weight, seed)
+        with show_progress(self.verbose), limit_threads(self.n_jobs), reading as (runtime, stats):
             checkpoint.claim(about, stats.fingerprint)
             if resumed:
                 warnings.warn(f"resumed from the checkpoint {self.checkpoint}", stacklevel=3)
@@ -229,7 +229,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
             settings.check_range("k_range", self.k_range)
             if self.n_clusters != "auto":
                 raise InputError("k_range needs n_clusters='auto'", "k_range")
-        settings.check_choice("missing", self.missing, ["skip", "error"])
+        settings.check_choice("missing", self.missing, self._missing_rules)
         if not isinstance(self.random_state, np.random.RandomState | np.random.Generator | None):
             settings.check_number("random_state", self.random_state, 0, whole=True)
 
@@ -255,18 +255,26 @@ class Clusterer(ClusterMixin, BaseEstimator):
         return int(check_random_state(self.random_state).randint(2**31))
 
     @contextmanager
-    def _open(self, data: Data, sample_weight: Any) -> Iterator[Runtime]:
+    def _read(self, data: Data, weights: Any, seed: int) -> Iterator[tuple[Runtime, Statistics]]:
+        """The rows that the method is to cluster, and what the first pass finds in them."""
+        with self._open(data, weights) as runtime:
+            yield runtime, self._first_pass(runtime, self._scanner(data, seed))
+
+    def _first_pass(self, runtime: Runtime, scanner: Scanner) -> Statistics:
+        with stage("Reading"):
+            return first_pass(runtime, scanner)
+
+    def _open(self, data: Data, weights: Any) -> Runtime:
         rows = data.rows(self.memory_limit, self.n_jobs)
         if not len(rows):
             raise InputError("the data has no rows")
-        weights = (
-            None if sample_weight is None else for_each_row(data, sample_weight, "sample_weight")
-        )
-        with (
-            limit_threads(self.n_jobs),
-            start_runtime(rows, weights, self.n_jobs, self.memory_limit) as runtime,
-        ):
-            yield runtime
+        return self._start(rows, self._weights(data, weights))
+
+    def _start(self, rows: Any, weights: Any) -> Runtime:
+        return start_runtime(rows, weights, self.n_jobs, self.memory_limit)
+
+    def _weights(self, data: Data, weights: Any) -> Any:
+        return None if weights is None else for_each_row(data, weights, "sample_weight")
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         """A notebook shows the clusters once there are any, and until then the settings."""
@@ -281,5 +289,5 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing == "skip"
+        tags.input_tags.allow_nan = self.missing != "error"
         return tags

@@ -20,6 +20,10 @@ MAX_SAMPLE_VALUES, MIN_SAMPLE_ROWS = 2**23, 64  # very wide rows give a smaller 
 MAX_NAMED_ROWS = 5  # in a warning
 
 
+class NoUsableRows(InputError):
+    """Every row is missing a value, or has no weight."""
+
+
 @dataclass
 class BlockScan:
     """What the first pass finds in one block. Usable rows are not missing, and weigh above 0."""
@@ -42,16 +46,12 @@ class Scanner:
     missing: str
     seed: int
     sample_size: int = SAMPLE_ROWS
+    quiet: bool = False  # about the rows that are left out
 
     def scan(self, block: Block, share: float) -> BlockScan:
         """`share` is the part of the block's rows that goes into the sample."""
         rows, weights, n = block.rows, block.weights, len(block.rows)
-        if weights.size and not (valid := np.isfinite(weights) & (weights >= 0)).all():
-            at = int(valid.argmin())
-            raise InputError(
-                f"the weight of {self.layout.row(block.start + at)} is {weights[at]}; "
-                "weights must be finite and not negative"
-            )
+        self.check_weights(block)
         # Finite sums prove a block clean, which spares nearly all blocks a test of each value.
         usable, skipped, sums = None, np.empty(0, np.intp), _moments(rows, weights, 0)
         if not np.isfinite(sums).all() or not weights.all():
@@ -78,6 +78,16 @@ class Scanner:
             float(weights.sum()) if weights.size else n,
             sums[:3],
         )
+
+    def check_weights(self, block: Block) -> None:
+        weights = block.weights
+        if weights.size and not (valid := np.isfinite(weights) & (weights >= 0)).all():
+            at = int(valid.argmin())
+            raise InputError(
+                f"the weight of {self.layout.row(block.start + at)} is {weights[at]}; "
+                "weights must be finite and not negative"
+                " (give signed event weights as their magnitude)"
+            )
 
     def complete(self, block: Block) -> np.ndarray:
         return self.layout.check(
@@ -150,8 +160,9 @@ def first_pass(runtime: Runtime, scanner: Scanner) -> Statistics:
     if not stats.n_usable:
         missing = stats.n_skipped == n
         reason = "has a missing value (NaN)" if missing else "is incomplete or has weight zero"
-        raise InputError(f"there is nothing to cluster: every row {reason}")
-    if count := stats.n_skipped - sum(block.n_masked for block in blocks):
+        raise NoUsableRows(f"there is nothing to cluster: every row {reason}")
+    count = stats.n_skipped - sum(block.n_masked for block in blocks)
+    if count and not scanner.quiet:
         first = np.concatenate([block.skipped for block in blocks])[:MAX_NAMED_ROWS]
         scanner.warn(count, n, [scanner.layout.row(int(row)) for row in first])
     return stats

@@ -7,6 +7,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from shoalkit.clustering.base.assignment import nearest_labels
 from shoalkit.clustering.prepare.frame import Frame
+from shoalkit.clustering.prepare.preparation import Preparation
 from shoalkit.runtime.data.blocks import frozen
 
 # Rows are shrunk to this share of their distance from their centre before the principal axes
@@ -16,9 +17,16 @@ WITHIN_SHARE = 0.2
 Variables = dict[str, Any]
 
 
-def project_sample(frame: Frame, centers: np.ndarray, sample: np.ndarray) -> Variables:
+def project_sample(
+    frame: Frame, centers: np.ndarray, sample: np.ndarray, preparation: Preparation
+) -> Variables:
+    """From measured rows. The axes are given for the input's features."""
     labels = nearest_labels(frame, centers, frozen(sample, sample.dtype))
-    return project(sample, labels, centers, frame.scale / frame.unit)
+    plane = project(sample, labels, centers, frame.scale / frame.unit)
+    if preparation.components is not None:
+        dims, axes = plane["projection_axes"]
+        plane["projection_axes"] = dims, axes @ preparation.components * preparation.scale
+    return plane
 
 
 def project(

@@ -36,6 +36,7 @@ from shoalkit.errors import InputError
 from shoalkit.progress import stage
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.rows import Data
+from shoalkit.runtime.mapped import RowMap
 from shoalkit.runtime.tasks import Tasks
 
 FINALISTS = 3  # of the memory, compared on more rows than were searched
@@ -74,10 +75,13 @@ class FuzzyCMeans(CenterClusterer):
     tol : float, default=1e-4
         Passes stop once the centres' squared shift is at most this times the columns' mean
         variance.
+    pca : int or float, default=None
+        Cluster on this many principal components of the scaled columns, or on those that explain
+        this share of the variance. Centres are still given in the input's features.
     k_range : (int, int), default=None
         The lowest and highest k for `n_clusters="auto"`.
-    missing : {"skip", "error"}, default="skip"
-        Whether a row with NaN is left out and labelled -1, or refused.
+    missing : {"skip", "error", "mean"}, default="skip"
+        Whether a row with NaN is left out and labelled -1, refused, or given the columns' means.
     checkpoint : path, default=None
         A file that keeps progress. The same fit resumes from it; any other is refused.
     random_state : int, numpy.random.Generator or RandomState, default=None
@@ -130,6 +134,7 @@ class FuzzyCMeans(CenterClusterer):
     _inits = ("harmony", "k-means++", "random")
     _search_settings = Harmony
     _always_weighs = True
+    _seconds_per_work = 5e-10  # about five passes of the fuzzy kernel
 
     _: KW_ONLY
     m: float | str = "auto"
@@ -293,8 +298,8 @@ class FuzzyCMeans(CenterClusterer):
         best = ks[int(np.argmin(lowest))]
         return KChoice(best, scores, len(ks) > 1 and (best == high or 2 < best == low))
 
-    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray) -> None:
+    def _measure(self, fit: CenterFit, data: Data, centers: np.ndarray, label: RowMap) -> None:
         with stage("Measuring memberships"):
             measured = fuzzy.validity(self.m_, fit.runtime, fit.frame, centers)
         self.objective_, self.validity_ = measured
-        super()._measure(fit, data, centers)
+        super()._measure(fit, data, centers, label)

@@ -1,6 +1,7 @@
 """k-means, seeded by a swarm on a sample and finished on all the rows."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,27 @@ from shoalkit.clustering.base.center_fit import CenterFit, Passes
 from shoalkit.clustering.base.centers import CenterClusterer
 from shoalkit.clustering.base.coreset import step_work
 from shoalkit.clustering.base.estimator import with_settings
+from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.base.measure import sum_of_squares
 from shoalkit.clustering.base.partition import Partition
 from shoalkit.clustering.base.samples import Samples
+from shoalkit.clustering.base.settings import check_number
 from shoalkit.clustering.base.streams import stream
+from shoalkit.clustering.kmeans import trimming
 from shoalkit.clustering.kmeans.moves import Swarm
 from shoalkit.clustering.kmeans.passes import lloyd_step
 from shoalkit.clustering.kmeans.shortlists import shortlist_rounds, suits_shortlists
 from shoalkit.clustering.kmeans.swarm import swarm_search
 from shoalkit.clustering.kmeans.tree import sample_start, tree
 from shoalkit.clustering.selection.choose_k import choose_k, keeps_groups
+from shoalkit.progress import stage
+from shoalkit.runtime.data.rows import Data
 from shoalkit.runtime.tasks import Tasks
 
 # Tuned on benchmarks/default_fit.py. Work is in multiply-adds for one step on the sample.
 FINALISTS = 3  # of the swarm's members, compared on more rows than it searched
 MIN_THREADED_WORK = 200_000  # below this, moves mostly hold the GIL and threads slow them
+ROUGH_CLUSTERS = 20  # that decide what trimming spares the search for k
 
 
 @with_settings
@@ -52,10 +59,16 @@ class KMeans(CenterClusterer):
         does so for named columns of which the widest has over 20 times the median spread.
     feature_weights : {"auto", "esd"}, array of shape (n_features,) or dict, default=None
         As for `FuzzyCMeans`.
+    trim : float, default=0.0
+        The share of the rows, up to 0.5, that lie farthest from their centres and are left out of
+        them. They are labelled -1, as are new rows that lie as far.
+    pca : int or float, default=None
+        Cluster on this many principal components of the scaled columns, or on those that explain
+        this share of the variance. Centres are still given in the input's features.
     k_range : (int, int), default=None
         The lowest and highest k for `n_clusters="auto"`.
-    missing : {"skip", "error"}, default="skip"
-        Whether a row with NaN is left out and labelled -1, or refused.
+    missing : {"skip", "error", "mean"}, default="skip"
+        Whether a row with NaN is left out and labelled -1, refused, or given the columns' means.
     checkpoint : path, default=None
         A file that keeps progress. The same fit resumes from it; any other is refused.
     random_state : int, numpy.random.Generator or RandomState, default=None
@@ -94,6 +107,12 @@ class KMeans(CenterClusterer):
         Only if the columns have names.
     feature_weights_ : ndarray of shape (n_features,)
         Only with `feature_weights`.
+    radii_ : ndarray of shape (n_clusters,)
+        The root mean square distance of each cluster's rows from its centre.
+    components_ : ndarray of shape (n_components, n_features)
+        With `pca`; `explained_variance_` and `explained_variance_ratio_` are as scikit-learn's.
+    n_trimmed_ : int
+        With `trim`, the rows that were left out for their distance.
     seed_centers_ : ndarray of shape (n_clusters, n_features)
         The centres from which the passes over all rows started.
     search_history_ : ndarray of shape (n_generations + 1,)
@@ -125,10 +144,50 @@ class KMeans(CenterClusterer):
     kind = "kmeans"
     _inits = ("swarm", "k-means++", "random")
     _search_settings = Swarm
+    _seconds_per_work = 3e-11  # about three passes of the nearest-centre kernel
+    _stored_values = (*CenterClusterer._stored_values, "n_trimmed_", "trim_limit_")
 
     n_clusters: int | str = 8
     _: KW_ONLY
     init: Any = "swarm"
+    trim: float = 0.0
+
+    def summary(self) -> dict[str, Any]:
+        trimmed = {"n_trimmed": self.n_trimmed_} if hasattr(self, "n_trimmed_") else {}
+        return super().summary() | trimmed
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_number("trim", self.trim, 0, high=0.5)
+
+    def _fit(self, fit: Fit, data: Data) -> None:
+        if not (count := int(self.trim * fit.stats.n_usable + 1e-9)):
+            super()._fit(fit, data)
+            return
+        # The search must not see the outliers, so rough centres decide what it is spared.
+        spread, scanner = np.sqrt(fit.stats.variance), self._scanner(data, fit.seed)
+        scale = 1 / np.where(spread > 0, spread, 1) if self.standardize else np.ones_like(spread)
+        rough, k = self._scaled(fit, scale), self._k_bounds()[1] or ROUGH_CLUSTERS
+        with stage("Trimming"):
+            rng = stream(fit.seed, "trim")
+            start = trimming.rough_centers(rough.uniform_sample(), k, self.trim, rng)
+            trimmer = trimming.trimmer_for(
+                fit.runtime, rough.frame, rough.frame.leave(start), count
+            )
+            core = trimming.trimmed(fit, scanner, trimmer)
+        core, centers = self._solve(core, data)
+        with stage("Trimming"):
+            trimmer = trimming.concentrate(fit.runtime, core, centers, count)
+            final = trimming.trimmed(fit, scanner, trimmer)
+        core = replace(core, runtime=final.runtime, stats=final.stats)
+        self._measure(core, data, trimmer.centers, trimmer.labels)
+        self.n_trimmed_ = final.stats.n_skipped - fit.stats.n_skipped
+        self.trim_limit_ = trimmer.limit / core.frame.unit**2
+
+    def _labels(self, data: Data) -> Any:
+        if not hasattr(self, "trim_limit_"):
+            return super()._labels(data)
+        return self._per_row(data, partial(trimming.labels_within, self.trim_limit_), np.int32)
 
     def _find_centers(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
         seen = 0

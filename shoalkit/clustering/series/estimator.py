@@ -36,6 +36,7 @@ from shoalkit.runtime.data.containers import Locate
 from shoalkit.runtime.data.rows import Data, LabelRecord
 
 MAX_PROTOTYPES = 4096  # the work on them grows with the square or the cube
+SECONDS_PER_WORK = 4e-10  # for each series, prototype and time; from the million-series benchmark
 MAX_SUMMARY_VALUES = 2**22  # prototypes times length; the passes hold about ten such summaries
 
 
@@ -215,12 +216,14 @@ class SeriesClusterer(Clusterer):
         if not self.ragged:
             normalizer = Normalizer.from_sample(fit.stats.sample, length, known)
         compressor = self._compressor(fit, normalizer, earlier)
+        work = fit.stats.n_usable * compressor.capacity * length
+        fit.expect_seconds(work * SECONDS_PER_WORK / fit.runtime.threads)
         with stage("Compressing"):
             arguments = fit.runtime, compressor, normalizer, fit.seed
             batch = fit.once("subclusters", Subclusters, partial(passes.compress, *arguments))
         with stage("Clustering"):
             self._cluster(batch, earlier, compressor)
-        matcher, record = self._matcher(), LabelRecord(data)
+        matcher, record = self._matcher(), LabelRecord(fit.runtime)
         with stage("Labelling"):
             sizes, distortion = passes.label(fit.runtime, matcher, self.shapes_, record)
         self.sizes_: np.ndarray

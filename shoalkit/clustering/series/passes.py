@@ -16,9 +16,6 @@ from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block
 from shoalkit.runtime.data.rows import LabelRecord
 
-# Summaries of aligned runs of 2^level blocks, by (level, the run's number).
-Runs = dict[tuple[int, int], Subclusters]
-
 
 class SeriesScanner(Scanner):
     """A series is usable unless all of its values are missing."""
@@ -43,31 +40,19 @@ class SeriesScanner(Scanner):
 def compress(
     runtime: Runtime, compressor: Compressor, normalizer: Normalizer, seed: int
 ) -> Subclusters:
-    """Blocks merge along one fixed tree, so the result is the same wherever they ran."""
     work = partial(_compress_block, compressor, normalizer, seed)
-    runs = runtime.reduce("compress", work, partial(_merge_runs, compressor))
-    found, *rest = (runs[key] for key in sorted(runs))
-    for other in rest:
-        found = compressor.join(found + other)[0]
-    return found
+    return runtime.reduce_in_order("compress", work, partial(_join, compressor))
 
 
 def _compress_block(
     compressor: Compressor, normalizer: Normalizer, seed: int, block: Block
-) -> Runs:
+) -> Subclusters:
     _, series, levels = normalizer(block.rows)
-    rng = stream(seed, "compress", block.index)
-    return {(0, block.index): compressor.compress(series, levels, rng)}
+    return compressor.compress(series, levels, stream(seed, "compress", block.index))
 
 
-def _merge_runs(compressor: Compressor, some: Runs, others: Runs) -> Runs:
-    runs = dict(some)
-    for (level, number), found in others.items():
-        while (mate := runs.pop((level, number ^ 1), None)) is not None:
-            found = compressor.join(mate + found if number % 2 else found + mate)[0]
-            level, number = level + 1, number // 2
-        runs[level, number] = found
-    return runs
+def _join(compressor: Compressor, some: Subclusters, others: Subclusters) -> Subclusters:
+    return compressor.join(some + others)[0]
 
 
 def label(

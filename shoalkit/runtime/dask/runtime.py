@@ -57,6 +57,10 @@ class DaskRuntime(Runtime):
             self.busy[address] = self.busy.get(address, 0.0) + seconds
         return value
 
+    @property
+    def threads(self) -> int:
+        return max(sum(self.client.nthreads().values()), 1)
+
     def close(self) -> None:
         if self.pool:
             self.pool.close()

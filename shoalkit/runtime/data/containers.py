@@ -57,7 +57,9 @@ def as_data(X: Any, feature_dim: Any = None, locate: Locate = lambda _: None) ->
     array = _numbers(_bare(X.data if grid else X), grid)
     if places is not None and (places < 0).any():
         array = np.where(places < 0, working_type(array.dtype).type(np.nan), array)
-    layout = Layout(features, X.dims[:-1] if grid else (), array.shape[:-1])
+    layout = Layout(
+        features, X.dims[:-1] if grid else (), array.shape[:-1], grid and "selected" in X.coords
+    )
     kinds = X.dtypes if hasattr(X, "iloc") else [array.dtype] * features.size
     integers = np.array([kind.kind in "iu" for kind in kinds])
     return Data(array, layout, X if grid else None, integers)

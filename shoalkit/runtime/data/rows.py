@@ -12,10 +12,12 @@ import numpy as np
 
 from shoalkit.errors import InputError
 from shoalkit.features import Features
+from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, block_edges, frozen, working_type
 from shoalkit.runtime.data.pieces import with_known_lengths
 from shoalkit.runtime.start import block_budget, current_client, start_runtime
 
+SET_ASIDE = -2  # what a function gives for a complete row that is to get the label -1
 MAX_BATCH_VALUES = 2**20  # of a result made at once; small enough to stay in the cache
 MIN_THREADED_WORK = 20_000_000  # multiply-adds; fewer take less time than starting threads does
 
@@ -27,6 +29,7 @@ class Layout:
     features: Features
     dims: tuple[Hashable, ...] = ()
     shape: tuple[int, ...] = ()
+    filtered: bool = False  # whether rows that failed a selection were made all NaN
 
     def column(self, index: int) -> str:
         return f"column {self.features.title(index)}"
@@ -41,6 +44,8 @@ class Layout:
         """Which rows are complete. Raises for infinity, and for NaN if `missing` says so."""
         finite = np.isfinite(rows)
         bad = ~finite if missing == "error" else np.isinf(rows)
+        if self.filtered:
+            bad &= ~np.isnan(rows).all(axis=1, keepdims=True)
         if bad.any():
             i, f = np.unravel_index(bad.argmax(), bad.shape)
             what = "a missing value (NaN)" if np.isnan(rows[i, f]) else "infinity"
@@ -48,8 +53,12 @@ class Layout:
         return finite.all(axis=1)
 
     def masked_cells(self, incomplete: np.ndarray) -> int:
-        """How many of these rows are wholly masked grid cells, which need no warning."""
-        return int(np.isnan(incomplete).all(axis=1).sum()) if len(self.dims) > 1 else 0
+        """How many of these rows need no warning: masked grid cells, and those not selected."""
+        return (
+            int(np.isnan(incomplete).all(axis=1).sum())
+            if len(self.dims) > 1 or self.filtered
+            else 0
+        )
 
 
 def warn_skipped(count: int, total: int) -> None:
@@ -101,6 +110,7 @@ class Data:
         missing: str = "skip",
         n_jobs: int | None = None,
         work: float = inf,
+        in_kind: bool = True,
     ) -> Any:
         """A number (or `width` numbers) for each row, in kind, lazily for lazy input.
 
@@ -109,6 +119,7 @@ class Data:
         """
         dtype = dtype or working_type(self.array.dtype)
         apply = _Apply(function, self.layout, missing, () if width is None else (width,))
+        wrap = self.in_kind if in_kind else lambda values: values
         if self.lazy:
             from shoalkit.runtime.data.rechunk import joined
 
@@ -116,7 +127,7 @@ class Data:
             array = joined(self.array, last, n_jobs)
             axis = {"chunks": (*array.chunks[:-1], width)} if width else {"drop_axis": last}
             meta = np.empty((0,) * (last + len(apply.tail)), dtype)
-            return self.in_kind(array.map_blocks(apply, meta=meta, token="assign", **axis))
+            return wrap(array.map_blocks(apply, meta=meta, token="assign", **axis))
         rows = self.rows()
         out = np.empty((len(rows), *apply.tail), dtype)
         if len(rows) * work < MIN_THREADED_WORK or len(block_edges(*rows.shape)) == 2:
@@ -125,16 +136,19 @@ class Data:
             with start_runtime(rows, None, n_jobs, memory_limit=1) as runtime:
                 gaps = runtime.reduce("assign", partial(apply.into, out), int.__add__)
         warn_skipped(gaps, len(out))
-        return self.in_kind(out.reshape(*self.array.shape[:-1], *apply.tail))
+        return wrap(out.reshape(*self.array.shape[:-1], *apply.tail))
 
     def fitted_labels(self, record: "LabelRecord", function: Callable[..., np.ndarray]) -> Any:
         """A fit's labels. Lazy ones come from `function` again, and must be those of the fit."""
         shape = self.array.shape[:-1]
-        if record.labels is not None:
+        if record.labels is not None and not self.lazy:
             return self.in_kind(record.labels.reshape(shape))
-        lazy = self.per_row(function, np.int32)
-        lazy = lazy if self.labelled is None else lazy.data
-        blocks = (tuple(np.diff(block_edges(prod(shape), self.n_features)).tolist()),)
+        lazy = self.per_row(function, np.int32, in_kind=False)
+        if record.labels is not None:
+            import dask.array
+
+            return self.in_kind(dask.array.from_array(record.labels.reshape(shape), lazy.chunks))
+        blocks = (tuple(np.diff(record.edges).tolist()),)
         flat = lazy.reshape(-1).rechunk(blocks, method="tasks")
         flat = flat.map_blocks(record.check, meta=np.empty(0, np.int32), token="check-labels")
         return self.in_kind(flat.reshape(shape).rechunk(lazy.chunks, method="tasks"))
@@ -155,8 +169,9 @@ class Data:
 class LabelRecord:
     """What a fit's last pass keeps: the labels of in-memory rows, or a checksum for each block."""
 
-    def __init__(self, data: Data) -> None:
-        self.labels = None if data.lazy else np.empty(prod(data.array.shape[:-1]), np.int32)
+    def __init__(self, runtime: Runtime) -> None:
+        self.edges = runtime.source.edges
+        self.labels = np.empty(runtime.n_rows, np.int32) if runtime.in_memory else None
         self.checksums: dict[int, int] = {}
 
     def add(self, block: Block, labels: np.ndarray) -> dict[int, int]:
@@ -209,7 +224,8 @@ class _Apply:
     def _checked(self, rows: np.ndarray, where: Callable[[int], str]) -> tuple[np.ndarray, int]:
         values = self.function(rows)
         first = values[:, 0] if self.tail else values
-        failed = first < 0 if values.dtype.kind == "i" else ~np.isfinite(first)
+        failed = first == -1 if values.dtype.kind == "i" else ~np.isfinite(first)
+        values = values.clip(-1) if values.dtype.kind == "i" else values
         if not failed.any():
             return values, 0
         complete = self.layout.check(rows, where, self.missing)

@@ -1,0 +1,137 @@
+"""Principal components of all rows, as passes over the blocks.
+
+Narrow rows give their covariance matrix in one pass. For wide rows, each pass multiplies a block of
+directions by that matrix without forming it (block Lanczos; Musco and Musco, NeurIPS 2015).
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+
+import numpy as np
+from scipy.linalg import eigh
+
+from shoalkit.clustering.base.streams import stream
+from shoalkit.clustering.prepare.columns import Columns
+from shoalkit.clustering.prepare.preparation import Preparation
+from shoalkit.errors import InputError
+from shoalkit.progress import Report
+from shoalkit.runtime.base import Runtime
+from shoalkit.runtime.data.blocks import Block
+
+MAX_COVARIANCE_COLUMNS = 2000  # the matrix then takes 32 MB, and about a second to decompose
+OVERSAMPLING, SHARE_DIRECTIONS = 10, 48  # in a block: beyond a count, and for a share of variance
+MAX_BASIS_VALUES = 2**25  # past this, the basis is cut back to the best directions so far
+# Passes end when they add less than a share of the variance found. Small inputs can afford
+# convergence; large ones stop at about the accuracy of scikit-learn's randomised solver.
+SMALL_VALUES, SMALL_TOL, LARGE_TOL = 2**25, 1e-7, 2e-3
+MAX_PASSES = 100
+
+
+@dataclass
+class Components:
+    axes: np.ndarray  # (components, features), of length 1
+    variance: np.ndarray
+    share: np.ndarray  # of the total variance
+
+
+def block_size(wanted: float) -> int:
+    return int(wanted) + OVERSAMPLING if wanted >= 1 else SHARE_DIRECTIONS
+
+
+def principal_components(
+    runtime: Runtime, steps: Preparation, columns: Columns, wanted: float, seed: int, report: Report
+) -> Components:
+    """`wanted` is a count, or a share of the variance. `steps` centres and scales the rows."""
+    assert steps.scale is not None
+    n, d = columns.n_rows, runtime.n_columns
+    if wanted > min(n, d):
+        message = f"pca={wanted:g} needs as many rows and features, but the data is {n:,} x {d:,}"
+        raise InputError(message, "pca")
+    total = float(columns.moments[2].clip(0) @ steps.scale**2)
+    # Scaled to a total scatter of 1, the sums are safe in float32.
+    unit = Preparation(steps.mean, steps.fills, steps.scale / np.sqrt(total or 1))
+    if d <= MAX_COVARIANCE_COLUMNS:
+        scatter = runtime.reduce_in_order("covariance", partial(_scatter, unit), add)
+        shares, axes = eigh(
+            scatter, subset_by_index=[d - int(wanted), d - 1] if wanted >= 1 else None
+        )
+        shares, axes = shares[::-1], axes[:, ::-1].T
+    else:
+        shares, axes = _lanczos(runtime, unit, columns, wanted, seed, report)
+    count = _count(shares, wanted)
+    shares, axes = shares[:count].clip(0), axes[:count].astype(np.float64)
+    # scikit-learn's conventions: the largest entry is positive, and variances divide by n - 1.
+    axes *= np.sign(axes[np.arange(count), np.abs(axes).argmax(axis=1)])[:, None]
+    return Components(axes, shares * total / columns.weight * n / max(n - 1, 1), shares)
+
+
+def _count(shares: np.ndarray, wanted: float) -> int:
+    count = wanted if wanted >= 1 else np.searchsorted(shares.cumsum(), wanted, "right") + 1
+    return min(int(count), len(shares))
+
+
+def _lanczos(
+    runtime: Runtime, unit: Preparation, columns: Columns, wanted: float, seed: int, report: Report
+) -> tuple[np.ndarray, np.ndarray]:
+    """Ritz values and vectors, highest first."""
+    d, size, dtype = runtime.n_columns, block_size(wanted), runtime.dtype
+    tol = SMALL_TOL if columns.n_rows * d <= SMALL_VALUES else LARGE_TOL
+    # Rows already lean towards the leading components, which saves a pass. Noise adds the rest.
+    rows, usable = unit.scaled(columns.rows[:size])
+    fresh = stream(seed, "pca").standard_normal((size, d), dtype) * (columns.variance > 0)
+    fresh = fresh.astype(dtype)
+    rows = rows[usable] / np.maximum(np.linalg.norm(rows[usable], axis=1, keepdims=True), 1e-30)
+    fresh[: len(rows)] += rows * (100 * d**0.5)
+    basis, projected, found = np.empty((0, d), dtype), np.empty((0, 0)), 0.0
+    shares, vectors = np.zeros(1), np.zeros((0, 1))
+    for number in range(1, MAX_PASSES + 1):
+        if not len(block := _orthonormal(fresh, basis)):
+            break
+        fresh = runtime.reduce_in_order("components", partial(_times_scatter, unit, block), add)
+        basis = np.concatenate([basis, block])
+        projected = np.pad(projected, (0, len(block)))
+        projected[-len(block) :] = fresh @ basis.T
+        shares, vectors = (part[..., ::-1] for part in eigh(projected))
+        count = _count(shares, wanted)
+        before, found = found, float(shares[:count].sum())
+        report(number, f"pass {number}, {found:.1%} of the variance")
+        if abs(found - before) <= tol * found and (wanted >= 1 or found > wanted):
+            break
+        if basis.size > MAX_BASIS_VALUES and len(basis) > (keep := count + size):
+            fresh = _orthonormal(fresh, basis)
+            basis = vectors[:, :keep].T.astype(dtype) @ basis
+            shares, vectors = shares[:keep], np.eye(keep)
+            projected = np.diag(shares)
+    count = _count(shares, wanted)
+    return shares[:count], vectors[:, :count].T.astype(dtype) @ basis
+
+
+def _orthonormal(rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """A basis for what `rows` add to `basis`, beyond rounding."""
+    rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+    for _ in range(2):  # one round of Gram-Schmidt leaves errors as large as a small remainder
+        rows = rows - rows @ basis.T @ basis
+        wide = rows.astype(np.float64)
+        lengths, mix = eigh(wide @ wide.T)
+        real = lengths > max(lengths.max(initial=0) * 1e-13, (100 * np.finfo(rows.dtype).eps) ** 2)
+        rows = ((mix[:, real] / np.sqrt(lengths[real])).T @ wide).astype(rows.dtype)
+    return rows
+
+
+def _weighted(unit: Preparation, block: Block) -> np.ndarray:
+    """The usable rows, centred and times the root of their weights."""
+    rows, usable = unit.scaled(block.rows)
+    if block.weights.size:
+        rows = rows * np.sqrt(block.weights).astype(rows.dtype)[:, None]
+    return rows if usable.all() else rows[usable]
+
+
+def _scatter(unit: Preparation, block: Block) -> np.ndarray:
+    rows = _weighted(unit, block)
+    return (rows.T @ rows).astype(np.float64)
+
+
+def _times_scatter(unit: Preparation, directions: np.ndarray, block: Block) -> np.ndarray:
+    rows = _weighted(unit, block)
+    return (directions @ rows.T) @ rows
