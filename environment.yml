@@ -20,6 +20,7 @@ dependencies:
   - jinja2>=3.1
   - matplotlib-base>=3.9
   - netcdf4>=1.7
+  - h5py>=3.11
   - numba>=0.61.2
   - numpy>=2.2
   - pandas>=2.2

@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from shoalkit.errors import InputError
+from shoalkit.features import Features
 from shoalkit.io.arrays.reader import open_arrays
 from shoalkit.io.arrays.variables import open_variables, reading
 from shoalkit.io.files import Paths, Scratch, find_sources
@@ -15,6 +16,7 @@ from shoalkit.io.formats import FORMATS
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output.workspace import temporary_folder
 from shoalkit.io.tables.reader import TableReader
+from shoalkit.kinds import KINDS
 from shoalkit.resources import thread_count
 from shoalkit.results.migration import migrated
 
@@ -27,6 +29,7 @@ def open_data(
     like: str | os.PathLike[str] | None = None,
     scratch: str | os.PathLike[str] | None = None,
     n_jobs: int | None = None,
+    memory_limit: int | str | None = None,
     **options: Any,
 ) -> xr.Dataset:
     """Open tables, arrays or grids as `features(sample, feature)`.
@@ -42,6 +45,8 @@ def open_data(
         temporary folder. The workers of a Dask cluster must be able to see it.
     n_jobs : int, optional
         Threads that parse a table. By default all that the process may use, up to 8.
+    memory_limit : int or str, optional
+        Bytes, or a size such as "4GB", that reading must stay within.
     **options
         The commands' input options: `label`, `id`, `weight`, `columns`, `drop`, `var`,
         `feature_dim`, `encode` and the others in docs/inputs.md.
@@ -73,10 +78,10 @@ def open_data(
     >>> data["feature"].values.tolist(), data["label"].values.tolist()
     (['wing', 'mass'], ['wren', 'rook'])
     """
-    fitted = None if like is None else open_result(like).attrs
+    fitted = None if like is None else open_result(like)
     folder = cache(partial(temporary_folder, scratch))
     try:
-        return read(path, ReadOptions(**options), folder, n_jobs, fitted)
+        return read(path, ReadOptions(**options), folder, n_jobs, fitted, memory_limit)
     except OSError as error:
         raise InputError(f"cannot write a scratch copy of the table: {error}") from None
 
@@ -86,20 +91,42 @@ def read(
     options: ReadOptions,
     scratch: Scratch,
     threads: int | None = None,
-    fitted: dict[str, Any] | None = None,
+    fitted: xr.Dataset | None = None,
+    memory: int | str | None = None,
+    series: bool = False,
 ) -> xr.Dataset:
-    """`open_data` for a caller that has its own scratch folder."""
+    """`open_data` for a caller that has its own scratch folder.
+
+    `fitted` is a result to match. `series` says that each row is to be a series.
+    """
     sources = find_sources(paths, scratch)
+    if fitted:
+        options = options.with_marks(fitted.attrs.get("marks", options.marks()))
+        series = KINDS[fitted.attrs["kind"]].any_width
     if not sources[0].is_table:
-        return open_arrays(sources, options, fitted)
-    if options.feature_dim or (options.var and not FORMATS[sources[0].format].parts):
+        data = open_arrays(sources, options, fitted, memory, series)
+    elif options.feature_dim or (options.var and not FORMATS[sources[0].format].parts):
         raise InputError("--var and --feature-dim are for arrays; a table has --columns")
-    reader = TableReader(sources, options, thread_count(threads), fitted)
-    table = reader.read(lambda: scratch() / TABLE_COPY)
-    if isinstance(table, Path):
-        copy = open_arrays(find_sources(table, scratch), ReadOptions(), None)
-        return copy.assign_attrs(source=[source.name for source in sources])
-    return table
+    else:
+        reader = TableReader(sources, options, thread_count(threads), fitted)
+        if isinstance(table := reader.read(lambda: scratch() / TABLE_COPY), Path):
+            table = open_arrays(find_sources(table, scratch), ReadOptions())
+        data = table.assign_attrs(source=[source.name for source in sources])
+    return _as_fitted(data, fitted, options) if fitted and "columns" in fitted.attrs else data
+
+
+def _as_fitted(data: xr.Dataset, result: xr.Dataset, options: ReadOptions) -> xr.Dataset:
+    """Give columns that are now in a result's order its labels, whatever they were called."""
+    labelled = (part.attrs["columns"]["named"] or "grid" in part.attrs for part in (data, result))
+    if KINDS[result.attrs["kind"]].any_width and all(labelled) and not options.columns:
+        return data  # series have their own rules for other times
+    fitted = Features.of_xarray(result["centers"])
+    labels = [name for name in data.coords if data[name].dims == ("feature",) and name != "units"]
+    data = data.drop_vars(labels)
+    if data.sizes["feature"] == fitted.size:
+        data = data.assign_coords({name: ("feature", at) for name, at in fitted.labels.items()})
+        fitted.positions(Features.of_xarray(data["features"]))  # which compares the units
+    return data
 
 
 def open_result(path: str | os.PathLike[str], kinds: tuple[str, ...] = ("result",)) -> xr.Dataset:

@@ -28,6 +28,9 @@ from shoalkit.words import first_few
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Scratch = Callable[[], Path]  # gives a folder for temporary files, which it makes on first use
 
+# Table formats whose log says which of a folder's Parquet files count.
+LOGS = {"_delta_log": "a Delta Lake", ".hoodie": "an Apache Hudi"}
+
 
 @dataclass
 class InputFile:
@@ -148,9 +151,18 @@ def expand(name: str, scratch: Scratch) -> list[InputFile]:
     if source := _identify(name, fs, path, scratch):
         return [source]
     if fs.isdir(path):
-        found = [file for file in fs.find(path) if not _hidden(file.removeprefix(path))]
+        files = fs.find(path)
+        found = [file for file in files if not _hidden(file.removeprefix(path))]
     else:
-        found = fs.glob(path) if glob.has_magic(name) else []
+        found = files = fs.glob(path) if glob.has_magic(name) else []
+        top = re.split(r"/[^/]*[*?[]", path)[0]
+        files = files and [*files, *(f"{top}/{log}/" for log in LOGS if fs.isdir(f"{top}/{log}"))]
+    for log, kind in LOGS.items():
+        if any(f"/{log}/" in file for file in files):
+            raise InputError(
+                f"{name} is in {kind} table, whose folder also keeps files that were removed from "
+                "it; export the table to Parquet with its own library, or name its current files"
+            )
     if not found:
         raise InputError(f"{name} {'holds no files' if fs.exists(path) else 'does not exist'}")
     found.sort(key=natural_order)

@@ -32,9 +32,8 @@ class Format:
 # The first that fits a file is its format.
 FORMATS = {
     "parquet": Format("tables.parquet", (".parquet", ".parq", ".pq")),
-    "netcdf": Format(
-        "arrays.netcdf", (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5", ".he5"), extra="netcdf"
-    ),
+    "netcdf": Format("arrays.netcdf", (".nc", ".nc4", ".cdf", ".netcdf"), extra="netcdf"),
+    "hdf5": Format("arrays.hdf5", (".h5", ".hdf5", ".he5"), extra="hdf5"),
     "npy": Format("arrays.npy", (".npy",)),
     "zarr": Format("arrays.zarr", marks=("zarr.json", ".zgroup", ".zarray")),
     "text": Format("tables.text", ("",)),

@@ -1,5 +1,6 @@
 """What a user can say about an input. The commands and `open_data` take the same names."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -27,9 +28,17 @@ PRESETS = {
 Names = list[str] | None
 
 
-def check_width(what: str, columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise InputError(f"{what} has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
+def _numbers(marks: Names) -> list[float]:
+    found = []
+    for mark in marks or ():
+        with suppress(ValueError):
+            found.append(float(mark))
+    return found
+
+
+def check_width(what: str, columns: int, limit: int = MAX_COLUMNS) -> None:
+    if columns > limit:
+        raise InputError(f"{what} has {columns:,} columns; the limit is {limit:,}")
 
 
 @dataclass
@@ -42,7 +51,7 @@ class ColumnOptions:
     columns: Annotated[Names, "Cluster only these columns: a,b,c or 2:10."] = None
     drop: Annotated[Names, "Leave these columns out."] = None
     var: Annotated[Names, "Variable of a zarr or NetCDF file; several become features."] = None
-    feature_dim: Annotated[str | None, "Dimension that holds each cell's features."] = None
+    feature_dim: Annotated[Names, "Dimension of each cell's features: time, or lat,lon."] = None
     encode: Annotated[bool, "Use categories, booleans and dates too, and scale all."] = False
     categorical: Annotated[Names, "With --encode: columns to treat as categories."] = None
     max_categories: Annotated[int, "With --encode: categories a column keeps apart."] = 16
@@ -60,6 +69,7 @@ class ReadOptions(ColumnOptions):
     ragged: Annotated[bool, "Rows differ in length; short ones end in missing values."] = False
     skip_rows: Annotated[int, "Lines to pass over at the top of each file."] = 0
     na: Annotated[Names, "Another way in which missing values are written."] = None
+    not_na: Annotated[Names, "A number that is real, though it looks like such a mark."] = None
     dates: Annotated[Literal["day-first", "month-first"] | None, "How to read 01/02/2024."] = None
     text_encoding: Annotated[str, "Character set of a text table."] = "utf-8"
     dtype: Annotated[Literal["float32", "float64"] | None, "Precision of the features."] = None
@@ -67,15 +77,31 @@ class ReadOptions(ColumnOptions):
     def but(self, changes: dict[str, Any]) -> "ReadOptions":
         return replace(self, **changes)
 
+    def marks(self) -> dict[str, list[str]]:
+        """What was said about missing values, which a result keeps for the data that follows."""
+        return {"na": self.na or [], "not_na": self.not_na or []}
+
+    def with_marks(self, fitted: dict[str, list[str]]) -> "ReadOptions":
+        """A fit's marks as well, unless these options say the opposite of one."""
+        said, own = set(_numbers([*(self.na or ()), *(self.not_na or ())])), self.marks()
+        more = {key: [m for m in fitted[key] if said.isdisjoint(_numbers([m]))] for key in own}
+        return self.but({key: list(dict.fromkeys(own[key] + more[key])) for key in own})
+
     def __post_init__(self) -> None:
         # From Python, a position may be an integer and a list may be a single name.
         for name in ("label", "id", "weight"):
             if (value := getattr(self, name)) is not None:
                 setattr(self, name, str(value))
-        for name in ("columns", "drop", "var", "categorical", "na"):
+        for name in ("columns", "drop", "var", "feature_dim", "categorical", "na", "not_na"):
             if (value := getattr(self, name)) is not None:
                 items = [value] if isinstance(value, str | int | float) else value
                 setattr(self, name, [str(item) for item in items])
+        if self.feature_dim:
+            self.feature_dim = [part for item in self.feature_dim for part in item.split(",")]
+        if len(_numbers(self.not_na)) < len(self.not_na or ()):
+            raise InputError("--not-na takes a number")
+        if both := set(_numbers(self.na)).intersection(_numbers(self.not_na)):
+            raise InputError(f"{both.pop():g} is given to both --na and --not-na")
         if self.delimiter is not None:
             words = {"tab": "\t", "\\t": "\t", "space": " "}
             self.delimiter = words.get(self.delimiter, self.delimiter)

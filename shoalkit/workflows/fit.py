@@ -6,11 +6,12 @@ from typing import Any
 import xarray as xr
 
 from shoalkit.errors import InputError, SpreadWarning
-from shoalkit.io.arrays.reader import check_missing
+from shoalkit.io.arrays.screen import check_missing
 from shoalkit.io.data import read
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.tables import encode
+from shoalkit.kinds import KINDS
 from shoalkit.options import Output
 from shoalkit.results.summary import Summary
 from shoalkit.workflows import steps
@@ -25,7 +26,8 @@ def fit(
     estimator._check_settings()  # now, not after a long read
     with reserve(to, inputs) as outputs:
         # Reading comes first, so that bad input is refused before any batch job is queued.
-        data = read(inputs, reading, outputs.scratch, where.threads)
+        series = KINDS[estimator.kind].any_width
+        data = read(inputs, reading, outputs.scratch, where.threads, None, where.memory, series)
         features = data["features"].assign_attrs(separate_quantities=_separate_quantities(data))
         if "encoding" in data.attrs and getattr(estimator, "standardize", None) == "auto":
             estimator.standardize = False  # encoding has scaled the columns already

@@ -25,7 +25,7 @@ class DataSummary(Summary):
 
 def ingest(inputs: Paths, to: Output, reading: ReadOptions, where: ClusterOptions) -> Summary:
     with reserve(to, inputs, "data") as outputs:
-        data = read(inputs, reading, outputs.scratch, where.threads)
+        data = read(inputs, reading, outputs.scratch, where.threads, None, where.memory)
         (*samples, width), dtype = data["features"].shape, str(data["features"].dtype)
         about = steps.about_input(data)
         summary = DataSummary(n_samples=prod(samples), n_features=width, dtype=dtype, **about)

@@ -60,9 +60,8 @@ def predict(
     with reserve(to, [result_path, *as_names(inputs)], "labels") as outputs:
         if find(kind := result.attrs["kind"]).predicts:
             return module_of(kind, "predict").predict(result, inputs, outputs, reading, where)
-        data = read(inputs, reading, outputs.scratch, where.threads, result.attrs)
-        # The columns are now the result's, in its order, whatever they were called.
-        features = data["features"].drop_vars("feature", errors="ignore")
+        data = read(inputs, reading, outputs.scratch, where.threads, result, where.memory)
+        features = data["features"]
         with steps.computing(where) as limits:
             estimator = from_dataset(result).set_params(**limits)
             steps.allow_ragged(estimator, reading, data)

@@ -38,7 +38,7 @@ def update(
         result = open_result(path)
         estimator = _estimator(result, path, kind, settings)
         batches = result.attrs.get("batches") or [_batch(result.attrs["fingerprint"], result)]
-        data = read(inputs, reading, outputs.scratch, where.threads, result.attrs)
+        data = read(inputs, reading, outputs.scratch, where.threads, result, where.memory)
         with steps.computing(where) as limits:
             # A result of format 1 stretches every series, but an outage must not add clusters.
             if (

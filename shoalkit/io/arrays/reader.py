@@ -1,155 +1,208 @@
 """Choosing what to cluster from stored arrays and grids."""
 
 from collections.abc import Hashable, Sequence
+from math import prod
 from typing import Any
 
-import dask
 import numpy as np
 import xarray as xr
 
 from shoalkit.errors import InputError
-from shoalkit.io.arrays.variables import UNNAMED, open_variables
+from shoalkit.features import Features, default_feature_dim
+from shoalkit.io.arrays.join import join
+from shoalkit.io.arrays.screen import screened, without_masked
+from shoalkit.io.arrays.variables import UNNAMED, Variables, open_variables
 from shoalkit.io.files import InputFile, listed
-from shoalkit.io.missing import numeric_marks, refuse_mostly_missing
 from shoalkit.io.options import ReadOptions, check_width
 from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, match_columns
 from shoalkit.io.tables.dialect import unique_names
+from shoalkit.missing import check_rows
 
-SPATIAL = ("x", "y", "lat", "lon", "latitude", "longitude", "rlat", "rlon")
-ABOUT = ("source", "notes", "columns", "encoding", "grid")  # how a store of ours was made
+ABOUT = ("source", "notes", "columns", "encoding", "grid", "marks")  # how a store of ours was made
+MAX_FEATURES = 2**21  # two variables on a global grid of a quarter degree
 
 
 def open_arrays(
-    sources: Sequence[InputFile], options: ReadOptions, fitted: dict | None
+    sources: Sequence[InputFile],
+    options: ReadOptions,
+    fitted: xr.Dataset | None = None,
+    memory: int | str | None = None,
+    series: bool = False,
 ) -> xr.Dataset:
     """`features`, with the dimension "feature" last, and the roles on its other dimensions."""
-    parts = [_open(source, options, (fitted or {}).get("grid", {})) for source in sources]
-    data = _choose(parts[0] if len(parts) == 1 else _join(parts, sources), options, fitted)
-    data.attrs["source"] = [source.name for source in sources]
-    if marks := numeric_marks(options.na):
-        data["features"] = data["features"].where(~data["features"].isin(marks))
-    if options.dtype:
-        data["features"] = data["features"].astype(options.dtype)
-    if not (options.allow_missing or fitted or "shoalkit_kind" in parts[0].attrs):
-        # Counting all gaps costs a pass, so it is done only if the first chunk has many.
-        head = data["features"].data.blocks[(0,) * data["features"].ndim]
-        rows, incomplete, _ = _count_missing(head.compute(scheduler="sync"))
-        if 2 * incomplete > rows:
-            check_missing(data["features"])
-    return data
-
-
-def check_missing(features: xr.DataArray) -> None:
-    """Stop if missing values would exclude most rows."""
-    rows, incomplete, missing = dask.compute(*_count_missing(features.data))
-    refuse_mostly_missing(rows, incomplete, missing, list(map(str, features["feature"].values)))
-
-
-def _count_missing(values: Any) -> tuple[Any, Any, Any]:
-    gaps = np.isnan(values)
-    # A wholly masked grid cell, such as land in a map of the sea, is no row at all.
-    real = ~gaps.all(axis=-1, keepdims=True) | (values.ndim == 2)
-    gaps = gaps & real
-    return real.sum(), gaps.any(axis=-1).sum(), gaps.sum(axis=tuple(range(values.ndim - 1)))
-
-
-def _open(source: InputFile, options: ReadOptions, grid: dict) -> xr.Dataset:
-    """One file. `grid` has a result's variables and feature dimension, as defaults."""
     asked = [part for item in options.var or () for part in item.split(",")]
     group = asked[0].rpartition("/")[0] if asked else ""
-    file = open_variables(source, group or None)
-    found = file.described
-    kind = found.attrs.get("shoalkit_kind")
-    if kind not in (None, "data"):
-        raise InputError(f"{source.name} holds shoalkit's {kind}, not data to cluster")
-    roles = {role: role for role in ROLES if kind and role in found}
-    for role in ROLES:
-        if (name := (getattr(options, role) or "").removeprefix(f"{group}/")) in found.variables:
-            roles[role] = name
-    if not asked and all(name in found for name in grid.get("var", ())):
-        asked = grid.get("var", [])
-    names = [name.removeprefix(f"{group}/") for name in asked] or _main(found, roles, source)
-    if absent := [name for name in names if name not in found]:
-        raise InputError(f"{source.name} has no variable {absent[0]!r}, only {listed(list(found))}")
-    for name in names:
-        if found[name].dtype.kind not in "biuf":
-            raise InputError(f"{source.name}: {name!r} holds {found[name].dtype}, not real numbers")
-        if not found[name].size or not found[name].ndim:
-            raise InputError(f"{source.name}: {name!r} holds no rows")
-        if set(found[name].dims) != set(found[names[0]].dims):
-            raise InputError(f"{source.name}: {listed(names)} do not share their dimensions")
-
-    if len(names) > 1 or found[names[0]].ndim == 1:
-        if options.feature_dim and len(names) > 1:
-            raise InputError("several variables are themselves the features; omit --feature-dim")
-        features = xr.Dataset({name: file.lazy(name) for name in names}).to_dataarray("feature")
-        dim: Hashable = "feature"
-    else:
-        usual = grid.get("feature_dim") if grid.get("feature_dim") in found[names[0]].dims else None
-        dim = _feature_dim(found[names[0]], options.feature_dim or usual, source)
-        features = file.lazy(names[0], dim)
-    features = features.transpose(..., dim)
-    samples = features.dims[:-1]
-    data = features.to_dataset(name="features")
-    for role, name in roles.items():
-        if not set(found[name].dims) <= set(samples):
-            raise InputError(f"--{role}: {name!r} is not on the dimensions {listed(samples)}")
-        data[role] = file.lazy(name).variable.set_dims({d: features.sizes[d] for d in samples})
-    unnamed = {axis: old for axis, old in enumerate(samples) if str(old).startswith(UNNAMED)}
-    plain = {old: f"dim_{axis}" if samples[1:] else "sample" for axis, old in unnamed.items()}
-    data.attrs = {"roles": roles}
-    if kind:
-        data.attrs |= {k: v for k, v in found.attrs.items() if k in (*ABOUT, "shoalkit_kind")}
-    elif not str(dim).startswith(UNNAMED):
-        data.attrs["grid"] = {"var": names, "feature_dim": dim}
-        if dim != "feature":
-            data.attrs["notes"] = [f"the features are {names[0]!r} along {dim!r}"]
-    return data.rename({**plain, dim: "feature"} if dim != "feature" else plain)
+    files = [open_variables(source, group or None) for source in sources]
+    grid = fitted.attrs.get("grid", {}) if fitted else {}
+    choice = _Choice(files, options, [name.removeprefix(f"{group}/") for name in asked], grid)
+    choice.find_roles(group)
+    choice.find_dims(series)
+    parts = [choice.open(file, memory) for file in files]
+    names = [source.name for source in sources]
+    data = choice.arrange(join(parts, names, choice.dims) if parts[1:] else parts[0])
+    if choice.dims[1:] and not (fitted or series):
+        data = without_masked(data)
+    data = _choose(data, options, fitted)
+    # Our stores were screened as they were made. Fits of release 0.1.0 took marks for values.
+    if "marks" not in data.attrs and (not fitted or "marks" in fitted.attrs):
+        data["features"] = screened(data, options, fitting=not (fitted or choice.ours))
+    if options.dtype:
+        data["features"] = data["features"].astype(options.dtype)
+    marks = options.with_marks(data.attrs.get("marks", options.marks())).marks()
+    return data.assign_attrs(source=names, marks=marks)
 
 
-def _main(found: xr.Dataset, roles: dict[str, str], source: InputFile) -> list[str]:
+class _Choice:
+    """The variables, roles and feature dimensions to read, as the first of some files has them.
+
+    `grid` has a result's variables and feature dimensions, as defaults.
+    """
+
+    def __init__(
+        self, files: list[Variables], options: ReadOptions, asked: list[str], grid: dict
+    ) -> None:
+        self.file, self.options, self.grid = files[0], options, grid
+        self.found = found = self.file.described
+        self.ours = "shoalkit_kind" in found.attrs
+        usual = grid.get("var", [])
+        self.asked = asked or (usual if all(name in found for name in usual) else [])
+        # A file of one time step may keep its time as a scalar, which joining makes a dimension.
+        scalars = [name for name in found.coords if not found[name].ndim]
+        self.steps = [n for n in scalars if any(_differs(found, f.described, n) for f in files)][:1]
+
+    def find_roles(self, group: str) -> None:
+        self.roles = {role: role for role in ROLES if self.ours and role in self.found}
+        for role in ROLES:
+            name = (getattr(self.options, role) or "").removeprefix(f"{group}/")
+            self.roles |= {role: name} if name in self.found.variables else {}
+
+    def find_dims(self, series: bool) -> None:
+        self.names = self._variables(self.file)
+        array = self.found[self.names[0]]
+        dims = [*self.steps, *array.dims]
+        usual = np.atleast_1d(self.grid.get("feature_dim", [])).tolist()
+        asked = self.options.feature_dim or (usual if set(usual) <= set(dims) else [])
+        self.dims: list[Hashable] = list(dict.fromkeys(_named(dims, name) for name in asked))
+        self.dropped: list[Hashable] = []
+        if self.names[1:] or len(dims) == 1:
+            self.dims = ["variable", *self.dims] if len(dims) > 1 else ["variable"]
+        elif not self.dims:
+            if series and len(dims) == 3 and not self.steps and 1 in array.shape[1:]:
+                # One channel, as tslearn and aeon save series.
+                self.dropped = [dims.pop(2 if array.shape[2] == 1 else 1)]
+            self.dims = [default_feature_dim(dims)]
+        if self.dims == [None] or set(dims) <= set(self.dims):
+            raise InputError(
+                f"{self.file.source.name}: {array.name!r} has the dimensions {listed(dims)}; say "
+                "with --feature-dim which of them hold the features, leaving some for the rows"
+            )
+
+    def _variables(self, file: Variables) -> list[str]:
+        found, title = file.described, file.source.name
+        if (kind := found.attrs.get("shoalkit_kind")) not in (None, "data"):
+            raise InputError(f"{title} holds shoalkit's {kind}, not data to cluster")
+        names = self.asked or _main(file, self.roles)
+        for name in [*names, *self.roles.values()]:
+            if name not in found.variables:
+                offered = listed([*found, *file.nested])
+                raise InputError(f"{title} has no variable {name!r}, only {offered}")
+        for name in names:
+            if found[name].dtype.kind not in "biuf":
+                raise InputError(f"{title}: {name!r} holds {found[name].dtype}, not real numbers")
+            if not found[name].size or not found[name].ndim:
+                raise InputError(f"{title}: {name!r} holds no rows")
+            if set(found[name].dims) != set(found[names[0]].dims):
+                raise InputError(f"{title}: {listed(names)} do not share their dimensions")
+        return names
+
+    def open(self, file: Variables, memory: int | str | None) -> xr.Dataset:
+        """One file's features and roles, on their stored dimensions under the first's names."""
+        found, title, names = file.described, file.source.name, self._variables(file)
+        own, first = found[names[0]].dims, self.found[self.names[0]].dims
+        if len(own) != len(first) or (self.names[1:] and set(names) != set(self.names)):
+            raise InputError(f"{self.file.source.name} and {title} do not hold the same arrays")
+        renamed = {a: b for a, b in zip(own, first, strict=True) if _unnamed(a) and _unnamed(b)}
+        dims = [dim for dim in own if renamed.get(dim, dim) in self.dims]
+        width = prod(found.sizes[dim] for dim in dims)
+        check_width(title, width * len(names), MAX_FEATURES)
+        check_rows(f"{title}: {names[0]}", found[names[0]].size // width)
+        for name in names:
+            file.check_memory(name, memory)
+        arrays = {name: file.lazy(name, dims, self.options) for name in names}
+        features = arrays[names[0]]
+        if "variable" in self.dims:
+            features = xr.Dataset(arrays).to_dataarray("variable").transpose(..., "variable")
+            if any(units := [str(array.attrs.get("units", "")) for array in arrays.values()]):
+                features = features.assign_coords(units=("variable", units))
+        data = features.expand_dims(self.steps).to_dataset(name="features")
+        rows = {
+            dim: n for dim, n in data["features"].sizes.items() if dim not in (*dims, *self.dims)
+        }
+        for role, name in self.roles.items():
+            if not set(found[name].dims) <= set(rows):
+                raise InputError(
+                    f"--{role}: {name!r} is not on the dimensions {listed(list(rows))}"
+                )
+            data[role] = file.role(name, role).variable.set_dims(rows)
+        if self.ours:
+            data.attrs = {key: found.attrs[key] for key in ABOUT if key in found.attrs}
+        data = data.rename({old: new for old, new in renamed.items() if old != new})
+        return data.squeeze(self.dropped, drop=True)
+
+    def arrange(self, data: xr.Dataset) -> xr.Dataset:
+        """The dimensions of the features as one, which is called "feature" and comes last."""
+        about, dims = dict[str, Any](roles=self.roles), self.dims
+        if not self.ours and not any(map(_unnamed, dims)):
+            stored = [dim for dim in dims if dim != "variable"] or ["feature"]
+            about["grid"] = {"var": self.names, "feature_dim": stored if stored[1:] else stored[0]}
+            if stored != ["feature"]:
+                about["notes"] = [f"the features are {listed(self.names)} along {listed(stored)}"]
+        rows = [dim for dim in data["features"].dims if dim not in dims]
+        plain = {dim: f"dim_{axis}" if rows[1:] else "sample" for axis, dim in enumerate(rows)}
+        data = data.rename({dim: name for dim, name in plain.items() if _unnamed(dim)})
+        if dims[1:]:
+            check_width("the input", prod(data.sizes[dim] for dim in dims), MAX_FEATURES)
+            axes = {dim: f"axis_{str(dim).split('_')[2]}" for dim in dims if _unnamed(dim)}
+            data, dims = data.rename(axes), [axes.get(dim, dim) for dim in dims]
+            # Only the dimensions' own coordinates say which feature is which.
+            others = [n for n in data.coords if set(data[n].dims) & set(dims) and n not in dims]
+            data = data.drop_vars([name for name in others if name != "units"])
+            data = data.assign_coords({dim: data[dim] for dim in dims})
+            data = data.stack(feature=dims, create_index=False)
+        elif dims != ["feature"]:
+            data = data.rename({dims[0]: "feature"})
+        return data.transpose(..., "feature").assign_attrs(about)
+
+
+def _unnamed(dim: Hashable) -> bool:
+    return str(dim).startswith(UNNAMED)
+
+
+def _differs(first: xr.Dataset, other: xr.Dataset, name: Hashable) -> bool:
+    return name in other.coords and not first[name].variable.identical(other[name].variable)
+
+
+def _main(file: Variables, roles: dict[str, str]) -> list[str]:
     """The variable to cluster when none is named. Columns that share one dimension all are."""
-    if "features" in found:
+    if "features" in (found := file.described):
         return ["features"]
     names = [str(name) for name in found if name not in roles.values() and found[name].ndim]
     wide = [name for name in names if found[name].ndim > 1]
     if len(wide) == 1 or (not wide and len({found[name].dims for name in names}) == 1):
         return wide or names
     raise InputError(
-        f"{source.name} holds {listed(names) or 'no variables at its top'}; "
+        f"{file.source.name} holds {listed([*names, *file.nested]) or 'no variables at its top'}; "
         "say with --var which to cluster"
     )
 
 
-def _feature_dim(array: xr.DataArray, asked: str | None, source: InputFile) -> Hashable:
-    dims = array.dims
+def _named(dims: list[Hashable], asked: str) -> Hashable:
+    """A dimension by its name or its position."""
     if asked in dims:
         return asked
-    if asked is not None:
-        if asked.removeprefix("-").isdecimal() and -len(dims) <= int(asked) < len(dims):
-            return dims[int(asked)]
-        raise InputError(f"--feature-dim: {array.name!r} has only the dimensions {listed(dims)}")
-    if "feature" not in dims and len(dims) > 2 and str(dims[-1]).lower() in SPATIAL:
-        raise InputError(
-            f"{source.name}: {array.name!r} has the dimensions {listed(dims)}; "
-            "say with --feature-dim which one holds each cell's features"
-        )
-    return "feature" if "feature" in dims else dims[-1]
-
-
-def _join(parts: list[xr.Dataset], sources: Sequence[InputFile]) -> xr.Dataset:
-    """Files end to end, along the coordinate in which they differ or else along their rows."""
-    first, second = parts[0].indexes, parts[1].indexes
-    differing = [dim for dim in first if dim in second and not first[dim].equals(second[dim])]
-    # Files with other feature names do not match, but files of other times add features.
-    differing = [dim for dim in differing if dim != "feature" or _names(parts[0]) is None]
-    along = differing[0] if differing else parts[0]["features"].dims[0]
-    try:
-        if any(part.attrs.get("encoding") != parts[0].attrs.get("encoding") for part in parts):
-            raise ValueError("they are encoded differently")
-        return xr.concat(parts, along, "minimal", "minimal", "override", join="exact")
-    except ValueError as error:
-        raise InputError(f"{listed([s.name for s in sources])} cannot be joined: {error}") from None
+    if asked.removeprefix("-").isdecimal() and -len(dims) <= int(asked) < len(dims):
+        return dims[int(asked)]
+    raise InputError(f"--feature-dim: the data has only the dimensions {listed(dims)}")
 
 
 def _names(data: xr.Dataset) -> list[str] | None:
@@ -159,18 +212,18 @@ def _names(data: xr.Dataset) -> list[str] | None:
     return list(map(str, values)) if isinstance(values[0], str) else None
 
 
-def _choose(data: xr.Dataset, options: ReadOptions, fitted: dict | None) -> xr.Dataset:
+def _choose(data: xr.Dataset, options: ReadOptions, fitted: xr.Dataset | None) -> xr.Dataset:
     """Apply the column options, or a result's columns, to the feature dimension."""
     about = {key: data.attrs[key] for key in ABOUT if key in data.attrs}
     stored, roles = about.get("columns"), data.attrs["roles"]
-    check_width("the input", data.sizes["feature"])
+    check_width("the input", data.sizes["feature"], MAX_FEATURES)
     for role in roles:
         # A role that the store already has is not looked for among its features again.
         given = getattr(options, role)
-        same = given in (None, roles[role])
+        same = given is None or given.rpartition("/")[2] == roles[role]
         if same or (stored and Finder(stored["all"]).one(given, role) == stored.get(role)):
             options = options.but({"preset": None, role: None})
-    if fitted and fitted.get("encoding") != about.get("encoding"):
+    if fitted and fitted.attrs.get("encoding") != about.get("encoding"):
         raise InputError("the result and this input are not encoded alike; predict from the table")
     if "encoding" in about:
         if options.columns or options.drop or any(getattr(options, role) for role in ROLES):
@@ -184,7 +237,9 @@ def _choose(data: xr.Dataset, options: ReadOptions, fitted: dict | None) -> xr.D
     names = stored["used"] if stored else named or list(map(str, range(data.sizes["feature"])))
     kinds = dict.fromkeys(names, "number")
     if fitted:
-        columns = match_columns(names, bool(named), kinds, options, fitted)
+        grid = Features.of_xarray(data["features"]) if "grid" in about and not named else None
+        grid = grid if grid and grid.labels else None
+        columns = match_columns(names, bool(named), kinds, options, fitted, grid)
     else:
         columns = choose_columns(names, kinds, options)
     at = {name: position for position, name in enumerate(names)}
@@ -192,7 +247,8 @@ def _choose(data: xr.Dataset, options: ReadOptions, fitted: dict | None) -> xr.D
         if role in columns:
             data[role] = data["features"].isel(feature=at[columns[role]], drop=True)
     if columns["used"] != names:
-        data = data.assign_coords(feature=data["feature"])
+        if not Features.of_xarray(data["features"]).labels:  # keep their places in the file
+            data = data.assign_coords(feature=data["feature"])
         data = data.isel(feature=[at[name] for name in columns["used"]])
     if stored:
         left_out = stored["left_out"] | columns["left_out"]

@@ -1,24 +1,36 @@
 """What the cells of a table mean: numbers, words, dates or nothing."""
 
+import re
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Protocol
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoalkit.errors import InputError
-from shoalkit.io.missing import PLAIN_NUMBER, numeric_marks
+from shoalkit.missing import in_type, numbers
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
 
+MINUS = "\u2212"
+SPACES = " \u00a0\u2009\u202f'\u2019"  # what groups thousands, besides a point or a comma
 # Matches more than can be converted. A column of "12%" thus counts as numeric and is refused with
 # its line, where it would otherwise be left out as text.
 NUMBER = (
-    r"(?i)[-+−]?[$€£]?(?:(?:\d{1,3}(?:[,.' ]\d{3})+|\d+)(?:[.,]\d*)?|[.,]\d+|inf|infinity)"  # noqa: RUF001
-    r"(?:[ed][-+]?\d+)?(?: ?[%€])?"
+    rf"(?i)[-+{MINUS}]?[$€£]?(?:(?:\d{{1,3}}(?:[,.{SPACES}]\d{{3}})+|\d+)(?:[.,]\d*)?|[.,]\d+|inf|infinity)"
+    rf"(?:[ed][-+]?\d+)?(?:[{SPACES}]?[%€])?"
 )
+PLAIN_NUMBER = r"(?i)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
+QUANTITY = (
+    rf"[-+{MINUS}]?\d[\d.,]*[{SPACES}]?(?P<unit>[A-Za-z°µμΩÅ‰][A-Za-z°µμΩ²³/^·]{{0,9}}(?:-?[123])?)"
+)
+# Units that one column may mix. Any other ending is taken for a unit only if all cells share it.
+UNITS = r"(?i)[nuµμmckg]?(?:m|g|s|l|b|ib|w|wh|v|hz|pa|ev)|h|min|sec|in|ft|lbs?|oz|t|°[cf]|k"
+MIN_QUANTITIES = 10  # fewer different whole numbers with a unit are categories, such as 4G and 5G
 FORTRAN_NUMBER = r"^([-+]?[\d.]+)[dD]([-+]\d+)$"
 DATE = r"(?:\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})(?:[ T]\d.*)?"
 BOOLEAN = r"(?i)true|false|yes|no"
@@ -59,8 +71,12 @@ class Batch:
 
     def text(self, name: str) -> pa.Array:
         """The cells as they are written, without the spaces around them."""
+        column = self.columns[name]
+        column = column.storage if isinstance(column, pa.ExtensionArray) else column
+        if column.type == pa.binary(16):
+            return pa.array([b and str(UUID(bytes=b)) for b in column.to_pylist()], pa.string())
         try:
-            return pc.utf8_trim_whitespace(self.columns[name].cast(pa.string()))
+            return pc.utf8_trim_whitespace(column.cast(pa.string()))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise BadCell(self, name, 0, "is neither a number nor text") from None
 
@@ -76,12 +92,15 @@ class Batch:
         if not (_is_number(column.type) or pa.types.is_boolean(column.type)):
             column = self._parse(name)
         values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        if marks := numeric_marks(self.na):
+        if self.na and (marks := in_type(numbers(self.na), values.dtype)):
             values = np.where(np.isin(values, marks), np.nan, values)
         return values
 
     def _parse(self, name: str) -> pa.Array:
-        words = self.words(name)
+        words = pc.replace_substring(self.words(name), MINUS, "-")
+        spaced = matches(words, rf"[-+]?\d{{1,3}}(?:[{SPACES}]\d{{3}})+(?:[.,]\d*)?")
+        if pc.any(spaced).as_py():
+            words = pc.if_else(spaced, pc.replace_substring_regex(words, f"[{SPACES}]", ""), words)
         if self.decimal:
             group = "," if self.decimal == "." else "."
             pattern = rf"[-+]?[1-9]\d?\d?(?:\{group}\d{{3}})+(?:\{self.decimal}\d*)?"
@@ -94,18 +113,23 @@ class Batch:
             return words.cast(pa.float64())
         except pa.ArrowInvalid:
             row = pc.index(matches(words, PLAIN_NUMBER), False).as_py()
+            if unit := re.fullmatch(QUANTITY, self.words(name)[row].as_py()):
+                problem = f"has the unit {unit['unit']!r} in its cell; remove the units from the"
+                raise BadCell(self, name, row, f"{problem} column, or --drop it") from None
             advice = "correct it, pass --na if it marks a missing value, or --drop the column"
             raise BadCell(self, name, row, f"is not a number; {advice}") from None
 
     def kind(self, name: str, most: int = 5000) -> str:
-        """What most cells hold: number, boolean, date, text, nested or empty."""
+        """What most cells hold: number, boolean, date, text, nested, binary or empty."""
         column = self.columns[name]
         if column.null_count == len(column):
             return "empty"
         if _is_number(column.type):
             return "number"
-        if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        if pa.types.is_nested(column.type):
             return "nested"
+        if "binary" in str(column.type) or isinstance(column, pa.ExtensionArray):
+            return "binary"
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             return "date"
         words = self.words(name).drop_null()[:most]
@@ -118,9 +142,35 @@ class Batch:
         # Distinct values count too: many numbers among one repeated word are still numbers.
         if share(words, NUMBER) >= 0.5 or share(words.unique(), NUMBER) > 0.5:
             return "number"
+        # So are numbers with units, which are then refused by name rather than left out.
+        if share(words, QUANTITY) >= 0.5 and _are_quantities(words):
+            return "number"
         if share(words, BOOLEAN) == 1:
             return "boolean"
         return "date" if share(words, DATE) >= 0.5 else "text"
+
+
+def _are_quantities(words: pa.Array) -> bool:
+    distinct = words.filter(matches(words, QUANTITY)).unique()
+    units = pc.extract_regex(distinct, f"^{QUANTITY}$").field("unit").unique()
+    many = len(distinct) >= min(MIN_QUANTITIES, max(len(words) / 2, 3))
+    fractions = pc.any(pc.match_substring_regex(distinct, r"\d[.,]\d")).as_py()
+    return (many or fractions) and (len(units) == 1 or pc.all(matches(units, UNITS)).as_py())
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """Batches of several files as one, for telling kinds. Columns whose types differ are text."""
+    if len(batches) == 1:
+        return batches[0]
+    columns = {}
+    for name in batches[0].columns:
+        parts = [batch.columns[name] for batch in batches]
+        parts = [part for part in parts if part.null_count < len(part)] or parts[:1]
+        if len({part.type for part in parts}) > 1:
+            with suppress(pa.ArrowException):
+                parts = [part.cast(pa.string()) for part in parts]
+        columns[name] = pa.concat_arrays([part for part in parts if part.type == parts[0].type])
+    return replace(batches[0], columns=columns, rows=sum(batch.rows for batch in batches))
 
 
 def _is_number(type: pa.DataType) -> bool:

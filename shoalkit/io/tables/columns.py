@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from shoalkit.errors import InputError
+from shoalkit.features import Features
 from shoalkit.io.files import listed
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.tables.cells import Batch
 from shoalkit.kinds import KINDS
+from shoalkit.words import first_few
 
 ROLES = ("label", "id", "weight")
 ID_NAME = re.compile(r"(?i:id|idx|index|row|row_?num\w*|no\.?|nr\.?|#|.*[_ .]id)|.*[a-z]I[dD]")
@@ -31,9 +35,13 @@ class Finder:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names, self._exact = list(names), set(names)
-        self._loose: dict[str, str | None] = {}
-        for name in names:
-            self._loose[_loosely(name)] = None if _loosely(name) in self._loose else name
+
+    @cached_property
+    def _loose(self) -> dict[str, str | None]:
+        found: dict[str, str | None] = {}
+        for name in self.names:
+            found[_loosely(name)] = None if _loosely(name) in found else name
+        return found
 
     def named(self, name: str) -> str | None:
         return name if name in self._exact else self._loose.get(_loosely(name))
@@ -87,28 +95,27 @@ def choose_columns(
 
 
 def match_columns(
-    names: Sequence[str], named: bool, kinds: dict[str, str], options: ReadOptions, result: dict
+    names: Sequence[str],
+    named: bool,
+    kinds: dict[str, str],
+    options: ReadOptions,
+    result: xr.Dataset,
+    coordinates: Features | None = None,
 ) -> dict[str, Any]:
     """Choose the columns that a model was fitted on, in its order.
 
-    Names decide where both sides have them. Otherwise positions do: those of the fitted table
-    if this one is as wide, else those of the columns that would be clustered here.
+    Names or a grid's `coordinates` decide where both sides have them. Otherwise positions do:
+    those of the fitted table if this one is as wide, else those of the columns that would be
+    clustered here.
     """
-    if "columns" not in result:  # the model was not fitted on a file's columns
+    if "columns" not in result.attrs:  # not fitted on a file's columns, so the estimator matches
         return choose_columns(names, kinds, options)
-    finder, fitted = Finder(names), result["columns"]
-    wanted, chosen = fitted["used"], None
-    any_width = KINDS[result["kind"]].any_width
+    finder, fitted = Finder(names), result.attrs["columns"]
+    wanted, any_width = fitted["used"], KINDS[result.attrs["kind"]].any_width
     by_hand = options.columns or (not named and (options.drop or options.label or options.id))
-    if named and fitted["named"] and not options.columns:
-        absent = [name for name in wanted if finder.named(name) is None]
-        if absent and not any_width:
-            raise InputError(
-                f"the input lacks the fitted columns {listed(absent)}; if they have other names "
-                "here, list those in the same order with --columns"
-            )
-        chosen = None if absent else [finder.named(name) or name for name in wanted]
-    elif len(names) == len(fitted["all"]) and not by_hand:
+    chosen = None if options.columns else _by_label(finder, named, kinds, result, coordinates)
+    by_name = named and fitted["named"]
+    if not (chosen or by_name or by_hand) and len(names) == len(fitted["all"]):
         here = dict(zip(fitted["all"], names, strict=True))
         chosen = [here[name] for name in wanted]
     changes: dict[str, Any] = {"columns": chosen, "drop": None} if chosen else {}
@@ -116,7 +123,7 @@ def match_columns(
         others = [n for n, why in fitted["left_out"].items() if why != "empty"]
         others += [fitted.get(role) for role in ROLES]
         changes["drop"] = [*(options.drop or ()), *(n for n in others if n and finder.named(n))]
-    if options.id is None and named and fitted["named"] and "id" in fitted:
+    if options.id is None and by_name and "id" in fitted:
         changes["id"] = finder.named(fitted["id"])
     columns = choose_columns(names, kinds, options.but(changes))
     if len(columns["used"]) != len(wanted) and not any_width:
@@ -127,15 +134,60 @@ def match_columns(
     return columns
 
 
-def counts_rows(head: Batch, name: str) -> bool:
-    """Whether a numeric column numbers or names the rows, rather than measuring them."""
+def _by_label(
+    finder: Finder, named: bool, kinds: dict, result: xr.Dataset, coordinates: Features | None
+) -> list[str] | None:
+    """The columns with the fitted names or coordinates; None if those cannot decide."""
+    columns, names = result.attrs["columns"], finder.names
+    any_width = KINDS[result.attrs["kind"]].any_width
+    if columns["named"]:
+        fitted = Features.of_columns(columns["used"])
+    elif "grid" in result.attrs:
+        fitted = Features.of_xarray(result["centers"])
+    else:
+        return None
+    if named and columns["named"]:  # case, spaces and underscores may differ
+        spelling = {finder.named(name): name for name in columns["used"]}
+        new = Features.of_columns(spelling.get(name, name) for name in names)
+    elif named and (names := [name for name in names if kinds[name] == "number"]):
+        new = Features.of_columns(names)
+    elif coordinates and not any_width:  # series have their own rules for other times
+        new = coordinates
+    else:
+        return None
+    if ((found := fitted.find(new)) >= 0).all():
+        return [names[i] for i in found]
+    # Labels of one sort must agree. Release 0.1.0 compared only names.
+    alike = named == columns["named"] and not (fitted.numbered or new.numbered)
+    strict = alike and named if result.attrs["shoalkit_format"] == 1 else alike or found.max() >= 0
+    if strict and not any_width and (named or not (fitted.numbered or new.numbered)):
+        absent = first_few(np.flatnonzero(found < 0).tolist(), 8, lambda i: fitted.title(int(i)))
+        raise InputError(
+            f"the input lacks the fitted {'columns' if named else 'coordinates'} {absent}; if they "
+            "have other names here, list those in the same order with --columns"
+        )
+    return None
+
+
+def counts_rows(heads: Sequence[Batch], name: str) -> bool:
+    """Whether a numeric column numbers or names the rows, rather than measuring them.
+
+    `heads` are the first rows. Where they come from several files, each may count its own.
+    """
     by_name = bool(ID_NAME.fullmatch(name))
-    if head.rows < (2 if by_name else MIN_COUNTER_ROWS):
+    if sum(head.rows for head in heads) < (2 if by_name else MIN_COUNTER_ROWS):
         return False
+
+    def counts(values: np.ndarray) -> bool:
+        if by_name:
+            return bool((values % 1 == 0).all()) and len(np.unique(values)) == len(values)
+        return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
     try:
-        values = head.numbers(name)
+        if not counts(first := heads[0].numbers(name)):
+            return False
+        parts = [first, *(head.numbers(name) for head in heads[1:])]
     except InputError:
         return False
-    if by_name:
-        return bool((values % 1 == 0).all()) and len(np.unique(values)) == len(values)
-    return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    restarts = len(first) >= MIN_COUNTER_ROWS and all(map(counts, parts))
+    return restarts or counts(np.concatenate(parts))

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 
 from shoalkit.errors import InputError
 from shoalkit.io.options import MAX_COLUMNS, ReadOptions, check_width
@@ -18,6 +18,9 @@ SAMPLE_ROWS = 400
 SAMPLE_CHARACTERS = 300_000
 
 SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
+
+# A comment that names the columns, as PLUMED's "#! FIELDS time d1 d2" does.
+FIELDS = re.compile(r"(?i)\s*#[#!]?\s*(?:fields|columns)(?::\s*|\s+)(.+)")
 
 _number = re.compile(NUMBER).fullmatch
 Row = list[str]
@@ -63,18 +66,36 @@ class Dialect:
             return False
         return bool(re.search(rf'(?:^|{re.escape(self.delimiter)})"(?:[^"]|"")*+\Z', record))
 
+    def holds_rows(self, record: str) -> bool:
+        """Whether a record of several lines is really rows, joined by two stray quotes."""
+        rows = (
+            line.split(self.delimiter if self.delimiter != " " else None)
+            for line in record.split("\n")
+        )
+        return any(self.numeric) and sum(map(self._is_row, rows)) > 1
+
+    def _is_row(self, cells: Row) -> bool:
+        numbers = [cell.strip(' "') for cell in compress(cells, self.numeric)]
+        plausible = all(cell in MISSING or _number(cell) for cell in numbers)
+        return len(cells) == len(self.numeric) and plausible and any(numbers)
+
     def _is_comment(self, line: str) -> bool:
         line = line.lstrip()
         if not line.startswith(("#", "```")) or SPREADSHEET_ERROR.match(line):
             return False
         # "#ff0000,1,2" is a row if it is as wide as one and the first column holds text.
-        if line[0] == "#" and line[1:2].strip(" #") and not (self.numeric and self.numeric[0]):
+        if line[0] == "#" and line[1:2].strip(" #!") and not (self.numeric and self.numeric[0]):
             return len(self.split(line)) < max(len(self.names), 2)
         return True
 
 
-def find_dialect(head: str, name: str, options: ReadOptions) -> Dialect:
-    """The dialect of the table that starts with `head`."""
+def find_dialect(
+    head: str, name: str, options: ReadOptions, first: Dialect | None = None
+) -> Dialect:
+    """The dialect of the table that starts with `head`.
+
+    `first` is that of the first file in the same input, which settles what a short one cannot.
+    """
     lines = head.split("\n")
     trials = [_sample(lines, delimiter) for delimiter in options.delimiter or DELIMITERS]
     score = _count_numbers if options.ragged else _regularity  # ragged widths say nothing
@@ -84,6 +105,10 @@ def find_dialect(head: str, name: str, options: ReadOptions) -> Dialect:
     width = _width(rows)
     if width == 1 and not (options.delimiter or options.ragged):
         dialect, numbers, rows = _sample(lines, ",")
+    if first and not options.ragged and width != len(first.names):
+        alike = _sample(lines, first.delimiter)
+        if alike[2] and len(alike[2][-1]) == len(first.names):
+            (dialect, numbers, rows), width = alike, len(first.names)
     if options.ragged:
         width = max(map(len, rows))
         rows = [row + [""] * (width - len(row)) for row in rows]
@@ -94,24 +119,32 @@ def find_dialect(head: str, name: str, options: ReadOptions) -> Dialect:
     body = full[-max(1, len(full) * 3 // 4) :]  # titles and headers stand above this
     columns = [[row[j] for row in body if row[j] not in missing] for j in range(width)]
     dialect.numeric = [0 < 2 * sum(map(bool, map(_number, c))) >= len(c) for c in columns]
-    dialect.decimal = options.decimal or _decimal_mark(columns, dialect, name)
+    usual = first.decimal if first and first.delimiter == dialect.delimiter else None
+    dialect.decimal = options.decimal or _decimal_mark(columns, dialect, name, usual)
 
     places = [number + options.skip_rows + 1 for number in numbers]
-    header, start = _Preamble(rows, places, dialect, missing, name).divide(options.header)
+    preamble = _Preamble(rows, places, dialect, missing, name)
+    header, start = preamble.repeat_of(first) or preamble.divide(options.header)
     dialect.skip = numbers[start] if start < len(rows) else len(lines)
     if header is None and options.header is not False and dialect.skip:
-        # numpy.savetxt writes its header as a comment.
-        above = lines[dialect.skip - 1].strip()
-        text = " ".join(above[1:].split()) if dialect.delimiter == " " else above[1:]
-        cells = dialect.split(text)
-        if above.startswith("#") and len(cells) == width and not any(map(_number, cells)):
-            header = cells
+        header = _commented_header(lines[: dialect.skip], dialect)
     dialect.named = header is not None
     dialect.indexed = header is not None and width > 1 and header[0] in ("", "Unnamed: 0")
     if header and dialect.indexed:
         header = [header[0] or "(index)", *header[1:]]
     dialect.names = unique_names(header or [""] * width)
     return dialect
+
+
+def _commented_header(above: list[str], dialect: Dialect) -> Row | None:
+    """Names in a comment: one that says so, or the last one, where numpy.savetxt puts them."""
+    texts = [found[1] for found in map(FIELDS.fullmatch, above) if found]
+    for text in texts + re.findall(r"^\s*#(.*)", above[-1]):
+        cells = dialect.split(" ".join(text.split()) if dialect.delimiter == " " else text)
+        cells = text.split() if len(cells) == 1 and text in texts else cells
+        if len(cells) == len(dialect.numeric) and not any(map(_number, cells)):
+            return cells
+    return None
 
 
 def unique_names(cells: Iterable[str]) -> list[str]:
@@ -161,7 +194,7 @@ def _regularity(rows: list[Row], delimiter: str) -> tuple[int, float]:
     return len(full), share if delimiter != " " or share == 1 else -1
 
 
-def _decimal_mark(columns: list[Row], dialect: Dialect, name: str) -> str | None:
+def _decimal_mark(columns: list[Row], dialect: Dialect, name: str, usual: str | None) -> str | None:
     """The decimal mark, from the numbers that can be read in one way only, as "1,234" cannot."""
     proofs, doubt = {}, None
     for column, numeric in zip(columns[:2000], dialect.numeric, strict=False):
@@ -174,8 +207,8 @@ def _decimal_mark(columns: list[Row], dialect: Dialect, name: str) -> str | None
                 doubt = cell if marks == [","] or grouped else doubt
             elif marks and marks.count(marks[-1]) == 1:
                 proofs[marks[-1]] = cell
-    if len(proofs) == 1 or not (proofs or doubt):
-        return next(iter(proofs), None)
+    if len(proofs) == 1 or not (proofs or (doubt and not usual)):
+        return next(iter(proofs), usual)
     cells = " and ".join(map(repr, proofs.values() if proofs else [doubt]))
     raise InputError(
         f"{name}: the decimal mark cannot be told from {cells}; pass --decimal . or --decimal ,"
@@ -192,12 +225,22 @@ class _Preamble:
     missing: set[str]
     name: str
 
+    def repeat_of(self, first: Dialect | None) -> tuple[Row, int] | None:
+        """The header of an earlier file, if it is numbers such as years and stands here too."""
+        if first and first.named and any(map(_number, first.names)):
+            for at, row in enumerate(self.rows):
+                if set(row) - {""} == set(first.names) - {"(index)"}:
+                    self._note(range(at))
+                    return row, at + 1
+        return None
+
     def divide(self, header: bool | None) -> tuple[Row | None, int]:
         """The header if there is one, and the position of the first row of data."""
         rows, width = self.rows, len(self.dialect.numeric)
-        first = next((i for i, row in enumerate(rows) if self._holds_data(row)), 0)
-        untitled = (i for i in range(first) if not self._is_title(rows[i]))
-        worded = [i for i in untitled if self._count(rows[i])[1]]
+        data = [i for i, row in enumerate(rows) if self._holds_data(row)]
+        full = next((i for i in data if len(rows[i]) == width), 0)
+        worded = [i for i in range(full) if not self._is_title(rows[i]) and self._count(rows[i])[1]]
+        first = data[0] if data else 0  # without a header, a short row of numbers is no title
         if worded and header is not False:
             # Group names above the header, and units below it, repeat or have gaps.
             at = max(worded, key=lambda i: len(set(rows[i]) - {""}))

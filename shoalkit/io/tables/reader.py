@@ -1,5 +1,6 @@
 """Tables as a Dataset: streamed, with every column accounted for."""
 
+import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -16,25 +17,29 @@ import xarray as xr
 
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile, listed
-from shoalkit.io.missing import refuse_mostly_missing
 from shoalkit.io.options import PRESETS, ReadOptions, check_width
 from shoalkit.io.output.store import BLOCK_VALUES, seal, write_rows
 from shoalkit.io.tables import encode
-from shoalkit.io.tables.cells import BadCell, Batch, Table
+from shoalkit.io.tables.cells import BadCell, Batch, Table, joined
 from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, counts_rows, match_columns
+from shoalkit.missing import numbers
 from shoalkit.progress import stage
+from shoalkit.sentinels import MAX_ROUNDING, Extremes, refuse_mostly_missing, refuse_rounding
 
 MAX_THREADS = 8  # one thread reads, and cannot feed more
 MAX_OPEN_COLUMNS = 25_000  # over all threads; Arrow takes about 20 kB for each as it parses
 FLOAT32_INTEGERS = 2**24  # float32 holds every integer up to this
-MAX_ROUNDING = 1e-4  # of a column's spread; if float32 would round by more, it is not used
+# The first rows, from as many files as it takes, that tell what each column holds.
+HEAD_ROWS, HEAD_VALUES = 5000, 2**19
+MIN_LATE_CELLS = 20  # fewer numbers in a later batch do not make a column of text numeric
 T = TypeVar("T")
 Part = dict[str, np.ndarray]  # some rows of the features and of each role's column
 
 
-def open_table(source: InputFile, options: ReadOptions, width: int = 0) -> Table:
-    """One file as a table; a text table is padded to `width` columns."""
-    table = source.reader.read(source, options)
+def open_table(source: InputFile, options: ReadOptions, width: int = 0, first: Any = None) -> Table:
+    """One file as a table. Text is padded to `width` columns, and read like the `first` table."""
+    like = [first.dialect] if first and source.format == "text" else []
+    table = source.reader.read(source, options, *like)
     if width:
         table.widen(width)
     return table
@@ -51,11 +56,15 @@ class _WrongGuess(Exception):
 class TableReader:
     """Reads tables with the same columns as one.
 
-    `fitted` holds the attributes of a result whose columns and encoding are to be used.
+    `fitted` is a result whose columns and encoding are to be used.
     """
 
     def __init__(
-        self, sources: Sequence[InputFile], options: ReadOptions, threads: int, fitted: dict | None
+        self,
+        sources: Sequence[InputFile],
+        options: ReadOptions,
+        threads: int,
+        fitted: xr.Dataset | None,
     ) -> None:
         self.sources, self.options, self.fitted = sources, options, fitted
         self.width = 0
@@ -71,23 +80,48 @@ class TableReader:
             )
         if options.preset and not first.named:
             first.names, first.named = names, True
-        heads = (parse() for parse in self._batches(first.names, ()))
-        if (head := next((batch for batch in heads if batch.rows), None)) is None:
-            raise InputError(f"{sources[0].name} holds no rows")
-        self.types = {name: column.type for name, column in head.columns.items()}
+        self._notes: dict[str, list[str]] = {sources[0].name: first.notes}
+        head = joined(heads := self._heads())
         self.kinds = {name: head.kind(name) for name in first.names}
         for name, kind in self.kinds.items():
             if name in first.index:
                 self.kinds[name] = "saved index"
             elif kind == "empty" and self.width:
                 self.kinds[name] = "number"
-            elif kind == "number" and counts_rows(head, name):
+            elif kind == "number" and counts_rows(heads, name):
                 self.kinds[name] = "row numbers"
         categorical = Finder(first.names).many(options.categorical, "categorical")
         self.kinds |= dict.fromkeys(categorical, "category")
         self._index_kinds = {name: head.kind(name) for name in first.names if name in first.index}
         # The narrowest types that have held every value so far.
         self.dtypes = {"features": options.dtype or "float32", "label": "int64", "id": "int64"}
+
+    def _heads(self) -> list[Batch]:
+        heads, rows = [], 0
+        try:
+            with closing(self._batches(self.first.names, ())) as batches:
+                for batch in (parse() for parse in batches):
+                    heads += [batch] if batch.rows else []
+                    rows += batch.rows
+                    if rows >= HEAD_ROWS or rows * len(batch.columns) >= HEAD_VALUES:
+                        break
+        except InputError:
+            if not heads:  # otherwise reading reports it, if it is in a column that is wanted
+                raise
+        if not heads:
+            raise InputError(f"{self.sources[0].name} holds no rows")
+        return heads
+
+    @property
+    def notes(self) -> list[str]:
+        """What was passed over in the files that have been read so far."""
+        if len(self.sources) == 1:
+            return self.first.notes
+        notes = [f"{name}: {note}" for name, found in self._notes.items() for note in found]
+        keys = [set(re.findall(r"/([^/=]+)=[^/]*(?=/)", source.path)) for source in self.sources]
+        if absent := sorted(set.intersection(*keys).difference(self.first.names)):
+            notes.append(f"the keys in the folders' names are not columns: {listed(absent)}")
+        return notes
 
     def read(self, store: Callable[[], Path]) -> xr.Dataset | Path:
         """A small table in memory; a large one in a new store, at the path that `store` gives."""
@@ -101,20 +135,19 @@ class TableReader:
 
     def _read(self, store: Callable[[], Path], names: list[Any], attrs: dict) -> xr.Dataset | Path:
         with closing(self._parts(attrs["columns"], attrs.get("encoding"))) as parts:
-            held, values = [], 0
+            held, size = [], 0
             for part in parts:
                 held.append(part)
-                if (values := values + part["features"].size) > BLOCK_VALUES:
+                if (size := size + part["features"].size) > BLOCK_VALUES:
                     shutil.rmtree(path := store(), ignore_errors=True)  # an earlier attempt
                     released = (held.pop(0) for _ in range(len(held)))
                     write_rows(path, map(self._narrow, chain(released, parts)), names)
-                    seal(path, "data", attrs)
+                    seal(path, "data", attrs | {"notes": self.notes})
                     return path
         whole = {name: np.concatenate([part[name] for part in held]) for name in held[0]}
-        single = all(self.types[name] == pa.float32() for name in attrs["columns"]["used"])
-        single &= "encoding" not in attrs
-        dtype = self.options.dtype or ("float32" if single else "float64")
-        features = (("sample", "feature"), whole.pop("features").astype(dtype, copy=False))
+        values = whole.pop("features")
+        features = (("sample", "feature"), values.astype(self.options.dtype or values.dtype, "C"))
+        attrs = attrs | {"notes": self.notes}
         variables = {role: ("sample", column) for role, column in whole.items()}
         return xr.Dataset({"features": features, **variables}, {"feature": names}, attrs)
 
@@ -122,14 +155,15 @@ class TableReader:
         """The names of the features, and the attributes that say how they were made."""
         first, encoding = self.first, None
         if self.fitted:
-            encoding = self.fitted.get("encoding")
+            encoding = self.fitted.attrs.get("encoding")
             columns = match_columns(first.names, first.named, self.kinds, self.options, self.fitted)
         else:
             columns = choose_columns(first.names, self.kinds, self.options)
             if self.options.encode:
                 encoding = self._learn(columns)
-        columns["named"] = first.named
-        attrs: dict[str, Any] = {"source": [s.name for s in self.sources], "notes": first.notes}
+        columns |= {"named": first.named, "table": True, "ragged": self.options.ragged}
+        attrs: dict[str, Any] = {"source": [s.name for s in self.sources]}
+        attrs["marks"] = self.options.marks()
         attrs |= {"columns": columns} | ({"encoding": encoding} if encoding else {})
         if encoding:
             return encode.feature_names(encoding), attrs
@@ -156,38 +190,46 @@ class TableReader:
         watched = [n for n in left_out if was[n] in unsure and left_out[n] != "not chosen"]
         text = [used[i] for i, entry in enumerate(encoding or ()) if entry["kind"] != "number"]
 
-        def convert(batch: Batch) -> tuple[Part, np.ndarray | None]:
+        numeric = [name for name in used if name not in text]
+
+        def convert(batch: Batch) -> tuple[Part, np.ndarray | None, Extremes]:
             seen = {name: batch.kind(name, 100) for name in watched}
-            if news := {n: k for n, k in seen.items() if k == "number" or was[n] == "empty" != k}:
+            news = {n: k for n, k in seen.items() if k == "number" or was[n] == "empty" != k}
+            if news := {n: k for n, k in news.items() if _is_proof(batch, n, was[n])}:
                 raise _WrongGuess(kinds=news)
-            if encoding:
-                features = encode.apply(batch, used, encoding)
-            else:
-                features = np.stack([batch.numbers(name) for name in used], axis=1)
-            gaps = None
-            if not np.isfinite(features).all():
-                for name in used if np.isinf(features).any() else ():
-                    if name not in text and (bad := np.isinf(batch.numbers(name))).any():
-                        problem = "is infinite; pass --na if it marks a missing value"
-                        raise BadCell(batch, name, int(bad.argmax()), problem)
-                gaps = np.isnan(features)
+            features = _stacked(batch, numeric)
+            extremes = Extremes.of(features)
+            for j in np.flatnonzero(np.isinf(extremes.low) | np.isinf(extremes.high)):
+                problem = "is infinite; pass --na if it marks a missing value"
+                raise BadCell(batch, numeric[j], int(np.isinf(features[:, j]).argmax()), problem)
+            features = encode.apply(batch, used, encoding) if encoding else features
             carried = {role: self._carry(batch, role, name) for role, name in roles.items()}
-            return {"features": features, **carried}, gaps
+            gaps = np.isnan(features)
+            return {"features": features, **carried}, gaps if gaps.any() else None, extremes
 
         wanted = list(dict.fromkeys([*used, *roles.values(), *watched]))
-        as_text = [*text, *watched, *(name for role, name in roles.items() if role == "id")]
+        as_text = [*text, *watched, *(roles[role] for role in roles if self._is_text(role))]
         # Encoding makes rows wider, so it takes fewer at a time.
         shrink = 1 + len(encode.feature_names(encoding or [])) // len(used) // 3
         rows, incomplete, missing = 0, 0, np.zeros(len(used), int)
+        extremes: Any = None
         with closing(self._map(convert, wanted, as_text, "Parsing", shrink)) as results:
-            for part, gaps in results:
+            for part, gaps, more in results:
+                extremes = extremes + more if rows else more
                 rows += len(part["features"])
                 if gaps is not None:
                     incomplete += int(gaps.any(axis=1).sum())
                     missing += gaps.sum(axis=0)
                 yield part
+        if not self.fitted or "marks" in self.fitted.attrs:  # older fits took marks for values
+            extremes.refuse_sentinels(numeric, numbers(self.options.not_na))
+        if not self.fitted and rows > 1:
+            refuse_rounding(extremes.low, extremes.high, numeric)
         if not (self.options.allow_missing or self.fitted):
-            refuse_mostly_missing(rows, incomplete, missing, used)
+            refuse_mostly_missing(rows, incomplete, missing, used.__getitem__)
+
+    def _is_text(self, role: str) -> bool:
+        return role == "id" or self.dtypes.get(role) == "str"
 
     def _carry(self, batch: Batch, role: str, name: str) -> np.ndarray:
         """A column that is kept beside the features, without changing any of its values."""
@@ -207,9 +249,10 @@ class TableReader:
                     return ids.to_numpy()
             else:
                 values = batch.numbers(name)
-                if dtype == "float64" or (values == np.trunc(values.clip(-(2**53), 2**53))).all():
+                exact = not (np.abs(values) > 2**53).any()  # beyond it, classes could merge
+                if exact and (dtype == "float64" or (values == np.trunc(values)).all()):
                     return values.astype(dtype)
-            wider = "str" if role == "id" else "float64"
+            wider = "float64" if role != "id" and exact else "str"
         except (BadCell, pa.ArrowInvalid):
             wider = "str"
         raise _WrongGuess(dtypes={role: wider})
@@ -225,7 +268,8 @@ class TableReader:
         yield from self.first.batches(wanted, text, shrink)
         names = self.first.names
         for source in self.sources[1:]:
-            table = open_table(source, self.options, self.width)
+            table = open_table(source, self.options, self.width, self.first)
+            self._notes[source.name] = table.notes
             if not table.named and len(table.names) == len(names):
                 table.names = names
             elif odd := sorted(set(names).symmetric_difference(table.names)):
@@ -249,7 +293,9 @@ class TableReader:
             closing(self._batches(wanted, text, shrink)) as batches,
         ):
             total, futures = 0, (pool.submit(run, parse) for parse in batches)
-            for rows, result in ahead(futures, self.threads + 1):
+            # With one thread, reading and parsing take turns on the caller's.
+            results = ahead(futures, self.threads + 1) if self.threads > 1 else map(run, batches)
+            for rows, result in results:
                 if result is not None:
                     total += rows
                     report(total, f"{total:,} rows")
@@ -265,6 +311,20 @@ def ahead(futures: Iterable[Future[T]], count: int) -> Generator[T, None, None]:
             yield waiting.popleft().result()
     while waiting:
         yield waiting.popleft().result()
+
+
+def _stacked(batch: Batch, names: list[str]) -> np.ndarray:
+    """Columns side by side, as float32 if they all are, and each in one piece of memory."""
+    single = all(batch.columns[name].type == pa.float32() for name in names)
+    rows = np.empty((batch.rows, len(names)), np.float32 if single else np.float64, "F")
+    for j, name in enumerate(names):
+        rows[:, j] = batch.numbers(name)
+    return rows
+
+
+def _is_proof(batch: Batch, name: str, was: str) -> bool:
+    """Whether a batch has enough cells to overrule what the first rows of a column held."""
+    return was == "empty" or len(batch.words(name).drop_null()) >= MIN_LATE_CELLS
 
 
 def _loses(exact: np.ndarray, rounded: np.ndarray) -> bool:

@@ -2,11 +2,10 @@
 
 import codecs
 import io
-import re
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,25 +15,27 @@ from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile
 from shoalkit.io.options import MAX_LINE, ReadOptions
 from shoalkit.io.tables.cells import MISSING, Batch, Batches
-from shoalkit.io.tables.dialect import find_dialect, unique_names
+from shoalkit.io.tables.dialect import Dialect, find_dialect, unique_names
+from shoalkit.io.tables.totals import TOTALS, holds_totals
 
 BLOCK = 2**22  # characters that one thread parses at once
 MAX_BLOCK = 2**25  # the same for the widest tables
-TOTALS = re.compile(rb'(?i)"?(grand )?(totals?|sum):?"?[,;|\t ]+"?[-+]?[\d,;|\t]')
 LINES_IN_CELL = 1000  # a quote that is open for longer is taken to be a stray one
 
 
 class TextTable:
-    def __init__(self, source: InputFile, options: ReadOptions) -> None:
+    def __init__(
+        self, source: InputFile, options: ReadOptions, first: Dialect | None = None
+    ) -> None:
         self.source, self.options = source, options
-        self.notes: list[str] = []
+        self._totals: bool | None = True  # whether a last row named "Total" is passed over
         with closing(self._blocks(BLOCK, 0)) as blocks:
             _, head = next(blocks, (0, b""))
         if 10 * head.count(0, 0, 1000) > len(head[:1000]):
             raise self._not_text()
-        self.dialect = dialect = find_dialect(head.decode(), source.name, options)
-        self.names, self.named = dialect.names, dialect.named
-        self.notes[:0] = dialect.notes
+        self.dialect = dialect = find_dialect(head.decode(), source.name, options, first)
+        self.names, self.named, self.notes = dialect.names, dialect.named, dialect.notes
+        self._totals = None
         self.index = dialect.names[:1] if dialect.indexed else []
 
     def widest(self) -> int:
@@ -86,7 +87,7 @@ class TextTable:
                                 break
                     following = file.read(size).encode()
                     block = b"".join([block, *rest])
-                    yield line, block if following else self._without_footer(block)
+                    yield line, block if following else self._without_footer(block, line)
                     line, block = line + lines + len(rest), following
             except UnicodeError:
                 raise self._not_text() from None
@@ -99,15 +100,37 @@ class TextTable:
             )
         return rest
 
-    def _without_footer(self, block: bytes) -> bytes:
+    def _without_footer(self, block: bytes, line: int) -> bytes:
         """Spreadsheets end a table with rows of bare delimiters, and often with totals."""
         end = len(block.rstrip(b",;|\t \n"))
         start = block.rfind(b"\n", 0, end) + 1
-        if TOTALS.match(block, start):
-            if (note := f"passed over the totals in {self.source.name}") not in self.notes:
-                self.notes.append(note)
-            return block[:start]
-        return block[: block.find(b"\n", end) + 1 or None]
+        block = block[: block.find(b"\n", end) + 1 or None]
+        if not TOTALS.search(block, start) or _odd_quotes(block[start:]):
+            return block
+        if self._totals is None:
+            self._totals = True  # while the rows above it are read, to add them up
+            self._totals = self._adds_up(block[start:], line + _count(block[:start], "\n"))
+        return block[:start] if self._totals else block
+
+    def _adds_up(self, row: bytes, line: int) -> bool:
+        names = list(compress(self.names, self.dialect.numeric))
+        cells = dict(
+            zip(
+                self.names,
+                self.dialect.split(next(self.dialect.records([row.decode()]), (0, ""))[1]),
+                strict=False,
+            )
+        )
+        columns = {name: pa.array([cells.get(name, "")]) for name in names}
+        last = Batch(columns, 1, str, self.options.na or (), self.dialect.decimal)
+        with closing(self.batches(names, (), 1)) as batches:
+            found = bool(names) and holds_totals(last, (parse() for parse in batches))
+        text = row.decode().strip()[:60]
+        if found:
+            self.notes.append(f"passed over the totals in line {line:,}: {text!r}")
+        else:
+            self.notes.append(f"kept line {line:,}, as it does not hold the totals: {text!r}")
+        return found
 
     def _not_text(self) -> InputError:
         return InputError(
@@ -145,9 +168,21 @@ class TextTable:
                     f"{locate(row)} has {widths[row]:,} cells, but the table has "
                     f"{len(self.names):,} columns"
                 )
+        if b'"' in block and _count(block, "\n") > len(table):  # some cells hold line breaks
+            self._refuse_swallowed_rows(block, line)
         chunked = zip(table.column_names, table.columns, strict=True)
         columns = {name: column.combine_chunks() for name, column in chunked}
         return Batch(columns, len(table), locate, self.options.na or (), dialect.decimal)
+
+    def _refuse_swallowed_rows(self, block: bytes, line: int) -> None:
+        for number, record in self.dialect.records(block.decode().split("\n")):
+            if "\n" in record and self.dialect.holds_rows(record):
+                last = line + number + record.count("\n")
+                raise InputError(
+                    f"{self.source.name}, line {line + number:,}: a quote opens here and closes in "
+                    f"line {last:,}, so one cell holds lines that look like rows; close or remove "
+                    "the stray quotes"
+                )
 
     def _read(self, data: bytes, types: dict[str, pa.DataType]) -> pa.Table | None:
         once = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=self.names)

@@ -1,0 +1,76 @@
+"""Looking through an array's values for what must stop the read, without a pass of its own."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+
+from shoalkit.features import Features
+from shoalkit.io.options import ReadOptions
+from shoalkit.io.output import store
+from shoalkit.missing import numbers
+from shoalkit.sentinels import Extremes, refuse_mostly_missing, refuse_rounding
+
+MIN_CHUNK_ROWS = 16  # fewer do not show what a column's usual values are
+
+
+def screened(data: xr.Dataset, options: ReadOptions, fitting: bool) -> xr.DataArray:
+    """The features, checked now if they fit one block, and else chunk by chunk as they are read."""
+    features, names = data["features"], data.attrs["columns"]["used"]
+    array, not_na = features.data, numbers(options.not_na)
+    small = array.size <= store.BLOCK_VALUES
+    if not small:
+        guard = partial(_guarded, names=names, not_na=not_na)
+        features = features.copy(data=array.map_blocks(guard, meta=array, token="screen"))
+    if small or fitting:
+        head = (array if small else array.blocks[(0,) * array.ndim]).compute(scheduler="sync")
+        extremes = Extremes.of(rows := head.reshape(-1, head.shape[-1]))
+        if small or len(rows) >= MIN_CHUNK_ROWS:
+            extremes.refuse_sentinels(names[: rows.shape[1]], not_na)
+    if fitting:
+        if len(rows) > 1:
+            refuse_rounding(extremes.low, extremes.high, names)
+        # Counting all gaps costs a pass, so it is done only if the first rows have many.
+        real, incomplete, _ = _count_missing(head)
+        if 2 * incomplete > real and not options.allow_missing:
+            check_missing(features)
+    return features
+
+
+def _guarded(chunk: np.ndarray, block_info: Any, names: Sequence[str], not_na: list) -> np.ndarray:
+    if len(rows := chunk.reshape(-1, chunk.shape[-1])) >= MIN_CHUNK_ROWS:
+        columns = slice(*block_info[0]["array-location"][-1])
+        Extremes.of(rows).refuse_sentinels(names[columns], not_na)
+    return chunk
+
+
+def check_missing(features: xr.DataArray) -> None:
+    """Stop if missing values would exclude most rows."""
+    if "feature" not in features.coords and Features.of_xarray(features).labels:  # a stacked map
+        features = without_masked(features.to_dataset(name="features"))["features"]
+    rows, incomplete, missing = dask.compute(*_count_missing(features.data))
+    described = Features.of_xarray(features)
+    refuse_mostly_missing(rows, incomplete, missing, lambda j: described.title(j).strip("'"))
+
+
+def _count_missing(values: Any) -> tuple[Any, Any, Any]:
+    gaps = np.isnan(values)
+    # A wholly masked grid cell, such as land in a map of the sea, is no row at all.
+    real = ~gaps.all(axis=-1, keepdims=True) | (values.ndim == 2)
+    gaps = gaps & real
+    return real.sum(), gaps.any(axis=-1).sum(), gaps.sum(axis=tuple(range(values.ndim - 1)))
+
+
+def without_masked(data: xr.Dataset) -> xr.Dataset:
+    """Leave out the features that are missing in every row, as land is in maps of the sea."""
+    array = data["features"].data
+    if not np.isnan(array[(0,) * (array.ndim - 1)].compute()).any():
+        return data
+    masked = np.isnan(array).all(axis=tuple(range(array.ndim - 1))).compute()
+    if masked.all() or not masked.any():
+        return data
+    note = f"left out {masked.sum():,} of {masked.size:,} features, which are missing in every row"
+    return data.isel(feature=~masked).assign_attrs(notes=[*data.attrs.get("notes", ()), note])
