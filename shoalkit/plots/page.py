@@ -32,7 +32,7 @@ SECTIONS: dict[Callable[[Any], Plot], tuple[str, str]] = {
     ),
     plots.server_loads: (
         "Server loads",
-        "The log replayed under the plan and under two simple rules. Above the dashed line, "
+        "The requests replayed under the plan and under two simple rules. Above the dashed line, "
         "requests queue up.",
     ),
     plots.projection: (
@@ -133,7 +133,7 @@ def _sections(result: Result) -> Iterator[dict[str, str]]:
 def _trivial_plots(result: Result) -> Iterator[str]:
     """The plots that would show one bar, or bars that are all alike."""
     if result.k == 1:
-        yield "sizes"
+        yield from ("sizes", "rank_map")
     if "feature_weights" in result and (result["feature_weights"] == 1).all():
         yield "feature_weights"
     if list(result.attrs.get("worker_seconds", {})) == ["threads"]:

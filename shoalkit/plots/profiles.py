@@ -189,8 +189,8 @@ def functions(result: Result) -> Plot:
     axes.barh(rows, mean, 0.7, color=np.where(waits, WAITING, BLUE).tolist())
     axes.hlines(rows, low, high, INK, linewidth=1)
     for row in rows:
-        text = f"  {mean[row]:.1f}" + f", in {paths[row]:,} call paths" * int(paths[row] > 1)
-        axes.text(high[row], row, text, va="center", size=9)
+        text = f"{mean[row]:.1f}" + f", in {paths[row]:,} call paths" * int(paths[row] > 1)
+        axes.text(high[row] + 0.012 * high.max(), row, text, va="center", size=9)
     name_ticks(axes.yaxis, result["function"][order].tolist(), len(order))
     axes.set(ylim=(len(order) - 0.4, -0.6), xlim=(0, 1.25 * high.max()), xlabel="severity (%)")
     return figure

@@ -1,5 +1,6 @@
 """From a parallel run's profile to its groups of ranks and their bottlenecks."""
 
+import warnings
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cache
@@ -12,6 +13,7 @@ import xarray as xr
 
 from shoalkit.budget import Budget
 from shoalkit.clustering.base.settings import check_number
+from shoalkit.errors import SpreadWarning
 from shoalkit.io.options import ReadOptions
 from shoalkit.options import DEFAULT_SEED, EstimatorOptions
 from shoalkit.profiles.description import completed, describe
@@ -151,7 +153,8 @@ def _analyze(
     if not highest:
         result = describe(found, np.ones((len(found.ranks), 1)), threshold)
     else:
-        with stage("Grouping"):
+        # Severities share one unit, so the columns that vary most are meant to decide.
+        with stage("Grouping"), warnings.catch_warnings(action="ignore", category=SpreadWarning):
             groups = group_ranks(
                 found.values, resolution, gappy=found.whole is None, settings=settings
             )

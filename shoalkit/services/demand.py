@@ -1,7 +1,7 @@
 """Requests counted into one curve for each service."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,7 @@ WIDTHS: tuple[float, ...] = (
 )
 MIN_DEFAULT_BINS, MAX_DEFAULT_BINS = 20, 250  # enough to show a shape, and few enough to plot
 MAX_BINS, MAX_VALUES = 100_000, 2**27  # the curves take at most 1 GB
+FINE_PERIODS = 96  # for plans and peaks: the quarters of an hour in a day
 CURVE_COPIES = 6  # an allowance for the copies that clustering, planning and writing make
 # A request is left out, as its clock must be wrong, if it lies more than this many spans outside
 # the 1% to 99% quantiles of time. The span is their distance, and at least a day. Not tuned.
@@ -50,15 +51,33 @@ class Demand:
     def of(cls, requests: Requests) -> "Demand":
         low, high = np.quantile(requests.sample(), [0.01, 0.99], method="nearest")
         margin = MAX_STRAY_SPANS * max(high - low, DAY)
+        return cls.between(requests, low - margin, high + margin)
+
+    @classmethod
+    def between(cls, requests: Requests, start: float, stop: float) -> "Demand":
         found = cls(requests, np.inf, -np.inf, *np.zeros((2, len(requests.services))))
-        for times, codes, costs in requests.between(low - margin, high + margin):
+        for times, codes, costs in requests.between(start, stop):
             found.first, found.last = min(found.first, times[0]), max(found.last, times[-1])
             found.counts += np.bincount(codes, minlength=len(found.counts))
             found.totals += np.bincount(codes, costs, len(found.counts))
         return found
 
+    @property
+    def span(self) -> float:
+        """Seconds, counting the last one whole."""
+        return self.last - self.first + 1
+
+    def split(self, later_share: float) -> tuple["Demand", "Demand"] | None:
+        """The earlier requests and the later ones; None if they cannot be told apart in time."""
+        cut = np.quantile(self.requests.sample(), 1 - later_share, method="nearest")
+        if not (later_share and self.first < cut <= self.last):
+            return None
+        ranges = (self.first, cut), (cut, np.nextafter(self.last, np.inf))
+        earlier, later = (self.between(self.requests, *times) for times in ranges)
+        return earlier, later
+
     def slices(self) -> Iterator[Columns]:
-        return self.requests.between(self.first, self.last + 1)
+        return self.requests.between(self.first, np.nextafter(self.last, np.inf))
 
     def starts(self, width: float) -> np.ndarray:
         """When each bin starts, in UTC."""
@@ -85,14 +104,32 @@ class Demand:
                 break
         return width
 
-    def of_services(self, kept: np.ndarray, width: float) -> np.ndarray:
-        rows = np.full(len(self.counts), len(kept))  # the others share a last row
+    def rows(self, kept: np.ndarray) -> np.ndarray:
+        """Each service's position in `kept`. The others share one more row."""
+        rows = np.full(len(self.counts), len(kept))
         rows[kept] = np.arange(len(kept))
-        return self.curves(rows, len(kept) + 1, width)[:-1]
+        return rows
+
+    def of_services(self, kept: np.ndarray, width: float) -> np.ndarray:
+        return self.curves(self.rows(kept), len(kept) + 1, width)[:-1]
 
     def curves(self, rows: np.ndarray, n_rows: int, width: float) -> np.ndarray:
         """Cost in each bin, with each service added to the row that `rows` gives it."""
         bins = len(self.starts(width))
+        return self._summed(rows, n_rows, bins, lambda times: times // width - self.first // width)
+
+    def periods(self, rows: np.ndarray, n_rows: int, daily: bool) -> np.ndarray:
+        """Cost in each of `FINE_PERIODS` equal parts of the log, or with `daily` of a mean day."""
+        n, step = FINE_PERIODS, DAY // FINE_PERIODS
+        if not daily:
+            return self._summed(rows, n_rows, n, lambda times: (times - self.first) * n / self.span)
+        first, last = self.first // step, self.last // step
+        days = (last - np.arange(n)) // n - (first - 1 - np.arange(n)) // n  # that have each period
+        return self._summed(rows, n_rows, n, lambda times: times // step % n) / days
+
+    def _summed(
+        self, rows: np.ndarray, n_rows: int, bins: int, bin_of: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         if n_rows * bins > MAX_VALUES:
             raise InputError(
                 f"{n_rows:,} curves of {bins:,} bins exceed the limit of {MAX_VALUES:,} values; "
@@ -102,6 +139,6 @@ class Demand:
         self.requests.budget.check(CURVE_COPIES * 8 * n_rows * bins, what, advice)
         curves = np.zeros(n_rows * bins)
         for times, codes, costs in self.slices():
-            places = np.minimum(times // width - self.first // width, bins - 1).astype(np.intp)
+            places = np.minimum(bin_of(times), bins - 1).astype(np.intp)
             np.add.at(curves, rows[codes] * bins + places, costs.astype(np.float64))
         return curves.reshape(n_rows, bins)

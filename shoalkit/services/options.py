@@ -37,11 +37,17 @@ class PlanOptions:
     ] = None
     deadline: Annotated[str | None, "Response time that counts as served, such as 2s."] = None
     replay: Annotated[list[str] | None, "Judge the plan on this other log."] = None
+    holdout: Annotated[
+        float | None, "Without --replay, judge on this last share of the requests; a third."
+    ] = None
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
             if value is not None and self.servers is None:
                 raise InputError(f"--{name} needs --servers", setting=name)
+        if self.holdout is not None and (self.replay or not 0 <= self.holdout < 1):
+            message = "--holdout is a share from 0 to below 1, and cannot go with --replay"
+            raise InputError(message, setting="holdout")
         if self.utilization is not None and not 0 < self.utilization <= 1:
             message = f"--utilization is a share above 0 and up to 1, not {self.utilization}"
             raise InputError(message, setting="utilization")

@@ -8,21 +8,32 @@ from shoalkit.runtime.balance.placement import schedule
 # The values are empirical. `python -m benchmarks services` measures their effect.
 SMOOTHING_SHARE = 1 / 24  # curves are averaged over this share of the span, as noise does not recur
 PEAK_SHARE = 0.8  # a cluster's peak is the bins in which its demand exceeds this share of its top
+SURGE_SHARE = 0.3  # of all demand, that a hedge shifts to one cluster; better than 0, 0.6 or 0.9
 MAX_EXCHANGE_VALUES = 2**29  # bounds the local search's time, as array values visited
 MAX_GIVEN, MAX_TAKEN = 8, 400  # candidates for one exchange: the busiest server's, and the others'
 
 
 def place(
-    curves: np.ndarray, clusters: np.ndarray, speeds: np.ndarray, loads: np.ndarray
+    curves: np.ndarray,
+    clusters: np.ndarray,
+    speeds: np.ndarray,
+    loads: np.ndarray,
+    hedge: bool = False,
 ) -> np.ndarray:
     """Each service's server. `curves` is its demand over time; `loads` is steady, in that unit.
 
     Services of one cluster peak together, so each cluster is scheduled by its demand at its own
     peak, on top of what the servers carry then. That spreads every cluster over all servers.
+    With `hedge`, the plan also allows for any one cluster to surge at hours that were not seen.
     """
     curves = uniform_filter1d(
         curves, max(round(curves.shape[1] * SMOOTHING_SHARE), 1), axis=1
     ).clip(0)
+    if hedge:  # a further bin for each cluster, as busy as the busiest
+        totals = curves.sum(axis=1, keepdims=True) + 1e-300
+        own = totals * (clusters[:, None] == np.unique(clusters))
+        surges = (1 - SURGE_SHARE) * totals / totals.sum() + SURGE_SHARE * own / own.sum(axis=0)
+        curves = np.hstack([curves, curves.sum(axis=0).max() * surges])
     curves, loads = curves / (top := curves.max() or 1), loads / top  # keeps powers in range
     servers, work = np.empty(len(curves), np.intp), np.outer(loads, np.ones(curves.shape[1]))
     groups = [np.flatnonzero(clusters == j) for j in np.unique(clusters)]

@@ -12,7 +12,7 @@ def responses(
     demand: Demand, plan: np.ndarray, servers: Servers
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Seconds from the log's start to each arrival, and to answer it; a part at a time."""
-    steady = servers.loads / (demand.last - demand.first + 1)
+    steady = servers.loads / demand.span
     backlog, seen = np.zeros((2, len(servers.speeds)))  # in cost, at each server's last arrival
     for times, codes, costs in demand.slices():
         arrivals = _spread(times) - demand.first
@@ -48,9 +48,7 @@ def replay(demand: Demand, plan: np.ndarray, servers: Servers, deadline: float) 
     work = demand.totals.sum() + servers.loads.sum()
     return {
         "completion_time": float(end),
-        "utilization": float(
-            work / servers.speeds.sum() / max(end, demand.last - demand.first + 1)
-        ),
+        "utilization": float(work / servers.speeds.sum() / max(end, demand.span)),
         "mean_response": float(waited / count),
         "within_deadline": float(in_time / count),
     }

@@ -1,32 +1,30 @@
 """From web logs to groups of services, and to a plan that places them on servers."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
+import pandas as pd
 
-from shoalkit import schedule
 from shoalkit.clustering.series.estimator import SeriesClusterer
 from shoalkit.clustering.series.options import SeriesOptions
-from shoalkit.errors import InputError
 from shoalkit.io.files import as_names
 from shoalkit.options import ResultOutput
 from shoalkit.progress import stage
-from shoalkit.services.demand import HOUR, Demand, parse_duration
+from shoalkit.resources import limit_threads
+from shoalkit.services.demand import Demand, parse_duration
+from shoalkit.services.groups import MIN_SHAPE_REQUESTS, by_counts, describe, frequent
 from shoalkit.services.logs.reader import LogReader
 from shoalkit.services.options import LogOptions, PlanOptions
-from shoalkit.services.planning import least_loaded, place
-from shoalkit.services.replay import replay
-from shoalkit.services.servers import Servers, read_servers
+from shoalkit.services.policies import Planner, default_deadline, sized
+from shoalkit.services.rhythms import find_rhythms
+from shoalkit.services.servers import read_servers
 from shoalkit.services.summary import ServicesSummary
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.outputs import reserve
 
-UTILIZATION = 0.7  # of servers that are given as a count, in the busiest hour
-DEADLINE_SERVICE_TIMES = 20  # the default deadline, as a multiple of an average request's time
+HOLDOUT = 1 / 3  # the default; of three days, one
 
 
 def services(
@@ -39,52 +37,65 @@ def services(
 ) -> ServicesSummary:
     """Cluster the services' request curves into a result store."""
     # Services that peak at different hours are different, so time is not warped.
-    estimator = settings.estimator(SeriesClusterer, metric="euclidean")
+    estimator = settings.estimator(SeriesClusterer, metric="euclidean", ragged=True)
     width = None if reading.bin is None else parse_duration(reading.bin, "bin")
     deadline = None if planning.deadline is None else parse_duration(planning.deadline, "deadline")
     inputs = [*as_names(logs), *(planning.replay or ()), *filter(None, [planning.servers])]
-    with reserve(to, inputs) as outputs:
+    with reserve(to, inputs) as outputs, limit_threads(where.threads):
         servers = None
         if planning.servers is not None:
             servers = read_servers(str(planning.servers), outputs.scratch)
         reader = LogReader(reading, outputs.scratch, where.threads, where.budget())
         demand, summary = _read(reader, logs)
+        other = _read(reader, planning.replay)[0] if planning.replay else None
         kept = frequent(demand, reading.min_requests)
         width = width or demand.default_width(kept)
-        curves = demand.of_services(kept, width)
+        curves, seed = demand.of_services(kept, width), estimator.random_state
 
+        with stage("Comparing rhythms"):
+            rhythms = find_rhythms(demand, kept, seed)
         with steps.computing(where) as limits:
             steps.fit_resumably(estimator.set_params(**limits), curves, outputs)
-        labels, names = estimator.labels_, np.array(list(demand.requests.services), object)
+            # A setting that says how to compare shapes asks for groups by shape.
+            free = not (settings.metric or settings.linkage or settings.threshold)
+            free &= estimator.n_clusters == "auto" and not estimator.k_range
+            thin = reading.bin is None and np.median(demand.counts[kept]) < MIN_SHAPE_REQUESTS
+            model = by_counts(estimator, curves, rhythms, bool(thin)) if free else None
+        summary |= {"grouped_by": "counts" if model else "shape"}
+        summary |= {"k_scores": rhythms.k_scores} if model else {}
+        model = model or estimator
+        labels, names = model.labels_, np.array(list(demand.requests.services), object)
         rare = np.setdiff1d(np.flatnonzero(demand.counts), kept)
-        listing = np.append(kept, rare)
-        starts = demand.starts(width)
-        result = estimator.to_dataset().assign_coords(time=("feature", starts))
+        listing, starts = np.append(kept, rare), demand.starts(width)
+        groups = describe(demand, kept, labels, model.n_clusters_, rhythms.daily)
+        result = model.to_dataset().assign_coords(time=("feature", starts))
+        result["curves"] = ("curve", "feature"), curves
+        for name in ("load_share", "peak", "peak_ratio", "peak_seconds"):
+            result[name] = "cluster", pd.Series(group[name] for group in groups).to_numpy()
         each = {"id": names[listing], "requests": demand.counts[listing].astype(np.int64)}
         each["labels"] = np.append(labels, np.full(len(rare), -1, labels.dtype))
-        result["curves"] = ("curve", "feature"), curves
-        summary |= estimator.summary() | {
+        summary = model.summary() | summary
+        summary |= {
             "n_samples": len(listing),
             "n_skipped": len(rare),
             "n_rare_requests": int(demand.counts[rare].sum()),
             "bin_seconds": width,
             "start": f"{starts[0].astype('M8[s]')}Z",
-            "examples": [names[kept[labels == j][:3]].tolist() for j in range(labels.max() + 1)],
+            "examples": [names[kept[labels == j][:3]].tolist() for j in range(len(groups))],
+            "groups": groups,
+            "shared_rhythm": len(kept) > 1 and len(groups) == 1 and not rhythms.labels.any(),
         }
+        if len(listing) == 1 and names[listing[0]].count("/") == reading.depth > 0:
+            summary["notes"].append("all requests go to one service; a higher --depth may split it")
 
         if servers:
             servers = sized(servers, demand, planning.utilization)
+            deadline = deadline or default_deadline(other or demand, servers)
+            planner = Planner(servers, width, deadline, reading.min_requests, seed)
             with stage("Planning"):
-                plans = policies(demand, kept, curves, labels, servers)
-            each["placement"] = np.array(servers.names, object)[plans["plan"][listing]]
-            if planning.replay:
-                later, _ = _read(reader, planning.replay)
-                plans = {
-                    name: carried(plan, demand, later, servers) for name, plan in plans.items()
-                }
-                demand = later
-            with stage("Replaying"):
-                figures, loads = _compare(demand, plans, servers, width, deadline)
+                holdout = HOLDOUT if planning.holdout is None else planning.holdout
+                plan, figures, loads = planner.judged(demand, other, holdout)
+            each["placement"] = np.array(servers.names, object)[plan[listing]]
             summary, result = summary | figures, result.merge(loads)
 
         result = result.assign({name: ("sample", values) for name, values in each.items()})
@@ -109,80 +120,3 @@ def _read(reader: LogReader, logs: list[str]) -> tuple[Demand, dict[str, Any]]:
         summary["n_stray"] = stray
         warnings.warn(f"requests left out as dated far from the rest: {stray:,}", stacklevel=2)
     return demand, summary
-
-
-def frequent(demand: Demand, least: int) -> np.ndarray:
-    """The services that get a curve, busiest first."""
-    kept = np.flatnonzero(demand.counts >= max(least, 1))
-    if not len(kept):
-        raise InputError(
-            f"no service has {least:,} requests (the busiest has {demand.counts.max():,.0f}); "
-            "lower --min-requests or --depth"
-        )
-    return kept[np.argsort(-demand.counts[kept], kind="stable")]
-
-
-def sized(servers: Servers, demand: Demand, utilization: float | None) -> Servers:
-    """Scale the speeds so that the log's busiest hour takes this share of them all."""
-    if not demand.totals.any():
-        raise InputError("every request costs 0, so there is nothing to place")
-    if utilization is None and not servers.relative:
-        return servers
-    span = demand.last - demand.first + 1
-    busiest = demand.curves(np.zeros(len(demand.counts), int), 1, HOUR).max() / HOUR
-    rate = max(busiest, demand.totals.sum() / span) + servers.loads.sum() / span
-    scale = rate / (utilization or UTILIZATION) / servers.speeds.sum()
-    return replace(servers, speeds=servers.speeds * scale, relative=False)
-
-
-def policies(
-    demand: Demand, kept: np.ndarray, curves: np.ndarray, labels: np.ndarray, servers: Servers
-) -> dict[str, np.ndarray]:
-    """Each service's server under our plan, and under the two rules that it is compared with."""
-    speeds, loads, n = servers.speeds, servers.loads, len(demand.totals)
-    plan, rare = np.empty(n, np.intp), np.setdiff1d(np.arange(n), kept)
-    # Rare services have no curve. They go first, as a steady load for the others to fit around.
-    plan[rare] = schedule(demand.totals[rare], speeds, loads)
-    steady = loads + np.bincount(plan[rare], demand.totals[rare], len(speeds))
-    plan[kept] = place(curves, labels, speeds, steady / curves.shape[1])
-    return {
-        "plan": plan,
-        "round_robin": np.arange(n) % len(speeds),
-        "least_loaded": least_loaded(demand.totals, speeds, loads),
-    }
-
-
-def carried(plan: np.ndarray, planned: Demand, later: Demand, servers: Servers) -> np.ndarray:
-    """A plan for another log. Services that it never saw are dealt out by the servers' speeds."""
-    known = planned.requests.services
-    numbers = np.array([known.get(name, -1) for name in later.requests.services])
-    homes = plan[numbers]
-    homes[numbers < 0] = schedule(np.ones((numbers < 0).sum()), servers.speeds)
-    return homes
-
-
-def _compare(
-    demand: Demand,
-    plans: dict[str, np.ndarray],
-    servers: Servers,
-    width: float,
-    deadline: float | None,
-) -> tuple[dict[str, Any], xr.Dataset]:
-    """The summary's figures for each policy, and the servers' loads over time."""
-    speeds, span = servers.speeds, demand.last - demand.first + 1
-    deadline = (
-        deadline
-        or DEADLINE_SERVICE_TIMES * demand.totals.sum() / demand.counts.sum() / speeds.mean()
-    )
-    rates = np.array([demand.curves(plan, len(speeds), width) / width for plan in plans.values()])
-    shares = (rates + servers.loads[:, None] / span) / speeds[:, None]
-    figures = {
-        name: {"peak_load": float(share.max()), **replay(demand, plan, servers, deadline)}
-        for (name, plan), share in zip(plans.items(), shares, strict=True)
-    }
-    starts = demand.starts(width)
-    loads = xr.Dataset(
-        {"server_load": (("policy", "server", "bin"), shares), "speed": ("server", speeds)},
-        {"policy": list(plans), "server": servers.names, "bin": starts},
-    )
-    return {"n_servers": len(speeds), "deadline": float(deadline), "replay": figures}, loads

@@ -7,10 +7,11 @@ import xarray as xr
 from sklearn.metrics import adjusted_rand_score as ari
 from typer.testing import CliRunner
 
-from benchmarks.services import log_text, traffic
+from benchmarks.services import bursts, log_text, traffic
 from shoalkit import InputError
 from shoalkit.cli.commands import app
 from shoalkit.io.output import store
+from shoalkit.services.summary import ServicesSummary
 
 
 @pytest.fixture
@@ -60,3 +61,26 @@ def test_services_resume_unless_restarted(run, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="from another run"):
         run("services a.log -k 3 -o r.zarr")
     assert run("services a.log -k 3 -o r.zarr --restart --json")["n_clusters"] == 3
+
+
+def test_thin_curves_are_grouped_by_counts_and_described(run, tmp_path):
+    classes, day = traffic(200, seed=7, mean=60)
+    (tmp_path / "a.log").write_text(log_text(*day(0)[:2]))
+    summary = run("services a.log -o r.zarr --servers 4 --json")
+    result = xr.open_zarr("r.zarr").load()
+    grouped = result.isel(sample=result["labels"] >= 0)
+    assert summary["grouped_by"] == "counts" and not summary["shared_rhythm"]
+    assert ari(classes[[int(name[6:]) for name in grouped["id"].values]], grouped["labels"]) > 0.7
+    shares = np.bincount(grouped["labels"], grouped["requests"]) / summary["n_requests"]
+    np.testing.assert_allclose(result["load_share"], shares)
+    assert np.bincount(grouped["labels"]).tolist() == summary["sizes"]
+    assert result["peak"].values.tolist() == [group["peak"] for group in summary["groups"]]
+    text = " ".join(" ".join(ServicesSummary.from_json(summary).lines()).split())
+    assert "under a plan made from the earlier ones" in text and "x mean" in text
+
+
+def test_one_rhythm_is_said_to_be_shared(run, tmp_path):
+    (tmp_path / "a.log").write_text(log_text(*bursts(30, 7, 100, 5)[:2]))
+    assert "All services share one rhythm" in run("services a.log -o r.zarr")
+    with pytest.raises(InputError, match="--holdout"):
+        run("services a.log -o s.zarr --servers 2 --holdout 1")
