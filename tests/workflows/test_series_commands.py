@@ -109,6 +109,9 @@ def test_rows_of_unequal_length(run, tmp_path):
     (tmp_path / "a.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
     assert run("series a.csv --ragged -k 2 -o r.zarr --json")["n_skipped"] == 0
     assert ari(xr.open_zarr("r.zarr")["labels"], np.arange(40) % 2) == 1
+    run("ingest a.csv --ragged --allow-missing -o a.zarr")
+    run("series a.zarr -k 2 -o again.zarr")
+    assert shoalkit.load("r.zarr").ragged and shoalkit.load("again.zarr").ragged
 
 
 def test_ragged_holds_for_one_batch_and_otherwise_missing_ends_are_gaps(run):
