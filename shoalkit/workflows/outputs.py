@@ -116,7 +116,7 @@ def reserve(to: Output, inputs: Paths, contents: str = "result") -> Iterator[Out
         main = hold(claim(path, to.overwrite or bool(to.update), export.is_ours, names, to.record))
         table = main if table_alone else None
         if to.export:
-            table = hold(claim(to.export, to.overwrite, export.is_ours, names, to.record))
+            table = hold(claim(to.export, to.overwrite, export.is_ours, [*names, path], to.record))
         if to.restart:
             main.checkpoint.unlink(missing_ok=True)
         yield Outputs(to, contents, main, table, page)

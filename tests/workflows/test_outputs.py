@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from shoalkit import InputError, load
+from shoalkit import InputError, KMeans, load
 from shoalkit.cli.commands import app
 from shoalkit.clustering import scores
 from shoalkit.io.output import export
@@ -54,6 +54,19 @@ def test_a_failed_report_or_export_is_an_error_that_leaves_the_fit(monkeypatch, 
         run(f"{FIT} --report r.html --export r.csv")
     assert load("r.zarr").sizes_.tolist() == [20, 20] and not Path(path).exists()
     assert not list(Path().glob(".*"))
+
+
+def test_a_failed_projection_is_a_warning(monkeypatch):
+    monkeypatch.setattr(KMeans, "_projection", no_memory)
+    with pytest.warns(UserWarning, match="no projection: MemoryError"):
+        run(FIT)
+    assert load("r.zarr").sizes_.tolist() == [20, 20]
+
+
+def test_an_export_may_not_go_into_the_store_that_is_replaced():
+    run(FIT)
+    with pytest.raises(InputError, match=r"would overwrite or change .* r\.zarr"):
+        run(f"{FIT} --overwrite --export r.zarr/labels.csv")
 
 
 @pytest.fixture

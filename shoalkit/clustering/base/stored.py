@@ -1,5 +1,6 @@
 """A fitted estimator as an `xarray.Dataset` of plain arrays and JSON attributes, and back."""
 
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -25,7 +26,11 @@ def to_dataset(estimator: Clusterer) -> xr.Dataset:
     }
     if encoding := getattr(estimator._encoder, "encoding", None):
         attrs["encoding"] = encoding
-    return xr.Dataset(variables | estimator._projection(), coords, attrs)
+    try:
+        variables |= estimator._projection()
+    except Exception as error:  # only a plot needs it, so it is no reason to lose the fit
+        warnings.warn(f"the result has no projection: {error!r}", stacklevel=3)
+    return xr.Dataset(variables, coords, attrs)
 
 
 def from_dataset(result: xr.Dataset) -> Any:
