@@ -54,7 +54,7 @@ def convergence(result: Result) -> Plot:
     shifts, tol = result["shifts"], result.settings["tol"]
     if not len(shifts):
         raise Absent("this fit made no pass over all rows")
-    if "converged" in result.attrs and not isinstance(result.settings["init"], list):
+    if result.attrs.get("shoalkit_format") != 1 and not isinstance(result.settings["init"], list):
         tol = 0  # these passes stop by their gain, and not by their shift
     history = result["search_history"] if "search_history" in result else np.zeros(0)
     figure, panels = canvas(2.7, 1 + (len(history) > 1))

@@ -15,4 +15,7 @@ def migrated(result: xr.Dataset) -> xr.Dataset:
         kind = "profile"
     elif "curves" in result:
         kind = "services"
+    if "shifts" in result:  # its passes stopped by the centres' shift alone
+        converged = result["shifts"].values[-1] <= result.attrs["settings"]["tol"]
+        result = result.assign_attrs(converged=bool(converged))
     return result.assign_attrs(kind=kind)

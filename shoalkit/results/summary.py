@@ -230,10 +230,7 @@ class Summary:
             yield f"The {STANDARDIZED}."
         if self.k_at_edge:
             yield f"The {K_AT_EDGE}."
-        converged = self.converged
-        if converged is None and "shifts" in result:  # a store of format 1
-            converged = result["shifts"][-1:].sum() <= result.settings["tol"]
-        if self.iterative and converged is not None and not converged:
+        if self.iterative and self.converged is False:
             yield f"The {STILL_MOVING} {self.n_iter:,}."
         if self.search_cut:
             yield f"The {SEARCH_CUT}."
