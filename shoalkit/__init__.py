@@ -13,6 +13,7 @@ _HOMES = {
     "ClusterError": "errors",
     "Harmony": "clustering.fuzzy.harmony",
     "InputError": "errors",
+    "MiniBatchKMeans": "clustering.kmeans.estimator",
     "Swarm": "clustering.kmeans.moves",
     "analyze_profile": "profiles.workflow",
     "agreement": "clustering.scores",

@@ -4,7 +4,7 @@ A field declared as `Annotated[type, help, *short flags]` is an option and a job
 """
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, Literal, NamedTuple
 
 from shoalkit.errors import InputError
@@ -51,6 +51,16 @@ class ResultOutput(ReportedOutput):
 
 
 @dataclass
+class UpdatedOutput(ResultOutput):
+    output: Annotated[str, "Where to write a new result.", "-o"] = ""
+    update: Annotated[str | None, "Add the input to this result, in place."] = None
+
+    def __post_init__(self) -> None:
+        if bool(self.output) == bool(self.update):
+            raise InputError("give either -o for a new result, or --update for an existing one")
+
+
+@dataclass
 class EstimatorOptions:
     """An estimator's settings. None keeps that estimator's own default."""
 
@@ -93,8 +103,9 @@ class FitOptions(EstimatorOptions):
         str | None, "'auto', 'esd', 'none', a weight a column (1,0,2) or some by name (x=0,y=2)."
     ] = None
     missing: Annotated[
-        Literal["skip", "error", "mean"], "What a row with a missing value does; 'mean' fills it."
-    ] = "skip"
+        Literal["skip", "error", "mean"] | None,
+        "What a row with a missing value does; 'mean' fills it.",
+    ] = None
     pca: Annotated[
         float | None, "Cluster on principal components: a number of them, or a share such as 0.9."
     ] = None
@@ -114,6 +125,9 @@ class FitOptions(EstimatorOptions):
         if self.standardize is None and not (estimator.standardize or weighed):
             estimator.standardize = "auto"
         return estimator
+
+    def reading(self, options: Any) -> Any:
+        return replace(options, allow_missing=True) if self.missing == "mean" else options
 
 
 class FitCommand(NamedTuple):

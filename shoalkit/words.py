@@ -62,5 +62,9 @@ def share(value: float) -> str:
     return "<0.1%" if 0 < value < 0.0005 else ">99.9%" if 0.9995 < value < 1 else f"{value:.1%}"
 
 
+def plural(noun: str) -> str:
+    return noun if noun == "series" else f"{noun}s"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 or noun == 'series' else 's'}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"

@@ -36,7 +36,7 @@ def fit(
         with steps.computing(where) as limits, warnings.catch_warnings():
             if getattr(estimator, "standardize", None) is False:  # so the units are meant
                 warnings.simplefilter("ignore", SpreadWarning)
-            weights = {"sample_weight": data["weight"]} if "weight" in data else {}
+            weights = steps.weights(data)
             steps.fit_resumably(estimator.set_params(**limits), features, outputs, **weights)
             summary = Summary.of(estimator.kind, estimator.summary() | steps.about_input(data))
             if 2 * estimator.n_skipped_ > summary.n_samples and not reading.allow_missing:

@@ -109,7 +109,7 @@ def run_unless_current(
                 )
         if "update" not in options and not (force or options.get("restart")) and _updated(output):
             raise InputError(
-                f"{target} has had series added by --update, which this job would discard. "
+                f"{target} has had rows added by --update, which this job would discard. "
                 "To do so, pass --restart and --overwrite."
             )
         summary = command(record)

@@ -74,6 +74,11 @@ def fit_resumably(estimator: Any, X: Any, outputs: Outputs, **fit_options: Any) 
     outputs.resumed = estimator.resumed_
 
 
+def weights(data: xr.Dataset) -> dict[str, Any]:
+    """The keyword for `fit`. Simulated events may have signed weights, which fit by magnitude."""
+    return {"sample_weight": abs(data["weight"])} if "weight" in data else {}
+
+
 def with_labels(model: xr.Dataset, labels: xr.DataArray, data: xr.Dataset) -> xr.Dataset:
     ids = {"id": data["id"]} if "id" in data else {}
     return model.assign({"labels": labels, **ids})

@@ -1,7 +1,8 @@
-"""Adding series to a stored result."""
+"""Adding rows or series to a stored result."""
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
 from shoalkit.options import Output
 from shoalkit.results.summary import Summary
+from shoalkit.words import counted, plural
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.outputs import reserve, write
@@ -38,23 +40,28 @@ def update(
         result = open_result(path)
         estimator = _estimator(result, path, kind, settings)
         batches = result.attrs.get("batches") or [_batch(result.attrs["fingerprint"], result)]
+        if not reading.weight and (weight := result.attrs["columns"].get("weight")):
+            reading = replace(reading, weight=weight)
         data = read(inputs, reading, outputs.scratch, where.threads, result, where.memory)
         with steps.computing(where) as limits:
             # A result of format 1 stretches every series, but an outage must not add clusters.
             if (
-                "ragged" not in result.attrs["settings"]
+                hasattr(estimator, "ragged")
+                and "ragged" not in result.attrs["settings"]
                 and data.sizes["feature"] == result.sizes["feature"]
             ):
                 estimator.ragged = False
             steps.allow_ragged(estimator, reading, data)
-            estimator.set_params(**limits).partial_fit(data["features"])
+            estimator.set_params(**limits).partial_fit(data["features"], **steps.weights(data))
             new = steps.with_labels(xr.Dataset(), estimator.labels_, data)
             batch = _batch(estimator.fingerprint_, new)
             # Format 1 knew a batch by its values alone, so there the ids are looked up.
             if batch in batches or (estimator.fingerprint_ in batches and _holds(result, new)):
                 summary = Summary.of(kind, result.attrs["summary"])
                 summary.n_added, summary.agreement = 0, {}
-                summary.notes = ["these series were added before, so nothing has changed"]
+                summary.notes = [
+                    f"these {plural(summary.item)} were added before, so nothing has changed"
+                ]
                 return outputs.publish_report(summary)
             new = write(outputs.scratch() / "new.zarr", new)
             model = estimator.to_dataset()
@@ -66,7 +73,10 @@ def update(
         summary.agreement, summary.n_added = steps.agreement(new, data), new["labels"].size
         summary.new_clusters = list(range(result.sizes["cluster"], estimator.n_clusters_))
         opened = "".join(f"; cluster {j} is new" for j in summary.new_clusters)
-        summary.notes = [*(summary.notes or ()), f"added {summary.n_added:,} series{opened}"]
+        summary.notes = [
+            *(summary.notes or ()),
+            f"added {counted(summary.n_added, summary.item)}{opened}",
+        ]
         # --ragged holds for this batch alone, so the settings stay as they were.
         kept = {"settings": result.attrs["settings"], "batches": [*batches, batch]}
         attrs = result.attrs | model.attrs | kept
@@ -112,13 +122,13 @@ def _appended(result: xr.Dataset, new: xr.Dataset, path: str) -> xr.Dataset:
     """The earlier labels and ids, followed by the new ones."""
     old, dims = result[[name for name in ("labels", "id") if name in result]], new["labels"].dims
     if ("id" in old) != ("id" in new):
-        raise InputError(f"{path} and the new series must both have an --id, or neither")
+        raise InputError(f"{path} and the new rows must both have an --id, or neither")
     if "id" in old and old["id"].dtype != new["id"].dtype:
         text = np.dtypes.StringDType()
         old, new = (part.assign(id=part["id"].astype(text)) for part in (old, new))
     if old["labels"].dims != dims:
-        raise InputError(f"{path} has series along {old['labels'].dims}, not along {dims}")
+        raise InputError(f"{path} has rows along {old['labels'].dims}, not along {dims}")
     try:
         return xr.concat([old, new], dims[0], join="exact")
     except ValueError as error:
-        raise InputError(f"the new series do not continue those in {path}: {error}") from None
+        raise InputError(f"the new rows do not continue those in {path}: {error}") from None

@@ -3,8 +3,10 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import KW_ONLY
+from copy import copy
+from dataclasses import KW_ONLY, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -30,8 +32,10 @@ from shoalkit.clustering.base.measure import measure, sum_of_squares
 from shoalkit.clustering.base.population import LEAST_EFFORT, search_effort
 from shoalkit.clustering.base.prepared import PreparedClusterer
 from shoalkit.clustering.base.projection import project_sample
+from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.clustering.prepare.weights import check_weights, find_weights
+from shoalkit.errors import InputError
 from shoalkit.progress import stage
 from shoalkit.resources import limit_threads
 from shoalkit.runtime.base import Runtime
@@ -65,6 +69,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
 
     _: KW_ONLY
     init: Any = None
+    n_init: int | str = "auto"
     effort: float = 1.0
     max_iter: int = 300
     tol: float = 1e-4
@@ -80,7 +85,8 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         ----------
         X : array-like of shape (n_samples, n_features)
             A NumPy, pandas, Dask, zarr or xarray container. xarray may have several sample
-            dimensions.
+            dimensions. A list of 2-D arrays, such as trajectories, is fitted whole, and gives
+            lists of labels.
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight, finite and not negative.
@@ -124,6 +130,8 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         """
         radii = getattr(self, "radii_", np.full(self.n_clusters_, np.nan))
         both = self._per_row(self._like_fitted(X), partial(own_distances, radii), None, 2)
+        if isinstance(both, list):
+            return [part[:, 0] for part in both], [part[:, 1] for part in both]
         return both[..., 0], both[..., 1]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -169,9 +177,44 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
             start = self._preparation(start)
         work = step_work(stats.n_usable, self._k_bounds()[0], len(scale))
         fit.expect_seconds(work * self._seconds_per_work / fit.runtime.threads)
-        centers = self._find_centers(fit, start).astype(fit.runtime.dtype)
+        centers = self._best_run(fit, start).astype(fit.runtime.dtype)
         fit.checkpoint.flush()
         return fit, centers
+
+    def _best_run(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
+        """The best of `n_init` whole runs, with its attributes. The first is that of `n_init=1`."""
+        runs = 1 if self.n_init == "auto" or start is not None else int(self.n_init)
+        if runs == 1:
+            return self._find_centers(fit, self._called_init(fit) if start is None else start)
+        best, base = None, copy(self)
+        for number in range(runs):
+            seed = int(stream(fit.seed, "restart", number).integers(2**31)) if number else fit.seed
+            model, run = (
+                copy(base),
+                replace(fit, seed=seed, checkpoint=fit.checkpoint.part(str(number))),
+            )
+            centers = model._find_centers(run, self._called_init(run))
+            cost = model._cost(fit.runtime, fit.frame, centers)
+            if best is None or cost < best[0]:
+                best = cost, centers, model
+            # Objectives can be compared at one k only, so the first run's choice stands.
+            base.n_clusters, base.k_range = len(centers), None
+            if not number:
+                vars(self).update(_fitted(model))
+        assert best is not None
+        vars(self).update(_fitted(best[2]))
+        return best[1]
+
+    def _called_init(self, fit: CenterFit) -> np.ndarray | None:
+        """The centres that a function as `init` gives, for all rows in memory or else a sample."""
+        if not callable(self.init):
+            return None
+        rows = fit.stats.sample
+        if fit.runtime.in_memory and not fit.stats.n_skipped:
+            rows = np.concatenate(fit.runtime.collect("rows", attrgetter("rows")))
+        k = self._k_bounds()[0]
+        centers = self.init(rows, k, random_state=np.random.RandomState(fit.seed))
+        return settings.check_centers(centers, k, rows.shape[1])
 
     def _scaled(self, fit: Fit, scale: np.ndarray) -> CenterFit:
         frame = Frame.around(fit.stats.sample, scale)
@@ -223,9 +266,12 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
             scores.internal, totals, frame, centers, stats.mean, stats.sample
         )
         self._plane: Any = partial(project_sample, frame, centers, stats.sample, self._preparation)
+        self._keep_totals(fit, centers, totals)
+
+    def _keep_totals(self, fit: CenterFit, centers: np.ndarray, totals: np.ndarray) -> None:
         if (real := np.count_nonzero(totals[:, MASS])) < len(centers):
             message = f"only {real} of the {len(centers)} clusters are real, and the rest are empty"
-            if self.inertia_ * frame.unit**2 <= 1e-9 * fit.variance * stats.weight:
+            if self.inertia_ * fit.frame.unit**2 <= 1e-9 * fit.variance * fit.stats.weight:
                 message += ": the data probably has no more distinct rows"
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
@@ -254,6 +300,10 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         super()._check_settings()
         if isinstance(self.init, str):
             settings.check_choice("init", self.init, self._inits)
+        if self.n_init != "auto":
+            settings.check_number("n_init", self.n_init, 1, whole=True)
+        if callable(self.init) and self.n_clusters == "auto":
+            raise InputError("a function as init needs a number as n_clusters", "init")
         settings.check_number("effort", self.effort, 0)
         settings.check_number("max_iter", self.max_iter, 1, whole=True)
         settings.check_number("tol", self.tol, 0)
@@ -263,7 +313,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         self._given_centers(data)
 
     def _given_centers(self, data: Data) -> np.ndarray | None:
-        if isinstance(self.init, str | self._search_settings):
+        if not self._starts_from_centers or callable(self.init):
             return None
         centers = self.init
         if hasattr(centers, "columns"):
@@ -271,7 +321,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         return settings.check_centers(centers, self.n_clusters, data.n_features)
 
     def _k_bounds(self) -> tuple[int, int | None]:
-        if isinstance(self.init, str | self._search_settings):
+        if not self._starts_from_centers or callable(self.init):
             return super()._k_bounds()
         return len(self.init), len(self.init)
 
@@ -300,3 +350,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _fitted(model: CenterClusterer) -> dict[str, Any]:
+    return {name: value for name, value in vars(model).items() if name.endswith("_")}

@@ -6,7 +6,7 @@ import time
 import warnings
 import zipfile
 from collections import defaultdict
-from copy import deepcopy
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self._path = None if path is None else Path(path)
         self._stages: dict[str, dict[str, Any]] = defaultdict(dict)
-        self._due = 0.0
+        self._due, self._prefix = 0.0, ""
         self.about: dict[str, Any] = {}
         if self._path and self._path.exists():
             self._read(self._path)
@@ -50,13 +50,19 @@ class Checkpoint:
         if fingerprint:
             self.about = {**about, "data": fingerprint}
 
+    def part(self, name: str) -> "Checkpoint":
+        """The same file, for a part of the fit that has stages of its own."""
+        part = copy(self)
+        part._prefix = f"{self._prefix}{name}: "
+        return part
+
     def get(self, stage: str) -> dict[str, Any]:
-        return dict(self._stages.get(stage, {}))
+        return dict(self._stages.get(self._prefix + stage, {}))
 
     def put(self, stage: str, **state: Any) -> None:
         """Replace a stage's state. It reaches the disk now or with a later call."""
         if self._path:
-            self._stages[stage] = deepcopy(state)
+            self._stages[self._prefix + stage] = deepcopy(state)
             if time.monotonic() >= self._due:
                 self.flush()
 

@@ -23,7 +23,13 @@ from shoalkit.features import Features
 from shoalkit.progress import show_progress, stage
 from shoalkit.resources import limit_threads
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.data.containers import Locate, as_data, for_each_row
+from shoalkit.runtime.data.containers import (
+    Locate,
+    as_data,
+    as_trajectories,
+    for_each_row,
+    is_trajectories,
+)
 from shoalkit.runtime.data.rows import Data
 from shoalkit.runtime.start import start_runtime
 
@@ -71,7 +77,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     @abstractmethod
     def _fit(self, fit: Fit, data: Data) -> None:
-        """Set the centres, sizes, labels and the method's own attributes, on top of any it has."""
+        """Set the centres, sizes, labels and the method's own attributes."""
 
     @abstractmethod
     def _labels(self, data: Data) -> Any:
@@ -149,9 +155,12 @@ class Clusterer(ClusterMixin, BaseEstimator):
             checkpoint.claim(about, stats.fingerprint)
             if resumed:
                 warnings.warn(f"resumed from the checkpoint {self.checkpoint}", stacklevel=3)
-            if not update:
+            fit = Fit(runtime, stats, seed, checkpoint, self.n_jobs)
+            if update:
+                model._update(fit, data)
+            else:
                 model._begin(data, stats.n_usable, seed)
-            model._fit(Fit(runtime, stats, seed, checkpoint, self.n_jobs), data)
+                model._fit(fit, data)
 
         model.n_clusters_ = len(model.cluster_centers_)
         model.n_samples_ += stats.n_rows
@@ -160,6 +169,10 @@ class Clusterer(ClusterMixin, BaseEstimator):
         model.worker_seconds_, model.moves_ = runtime.busy, runtime.moves
         self.__dict__ = model.__dict__
         return self
+
+    def _update(self, fit: Fit, data: Data) -> None:
+        """As `_fit`, on top of the attributes of an earlier fit."""
+        self._fit(fit, data)
 
     def _unfitted(self) -> Self:
         """A copy without an earlier fit, as not every fit sets every attribute."""
@@ -188,6 +201,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
         """Take from a result whatever the method needs beyond what it declares as stored."""
 
     def _as_data(self, X: Any, locate: Locate = lambda _: None) -> Data:
+        if is_trajectories(X):
+            return as_trajectories(X, self.feature_dim, locate)
         return as_data(X, self.feature_dim, locate)
 
     def _like_fitted(self, X: Any) -> Data:

@@ -55,6 +55,10 @@ class PreparedClusterer(Clusterer):
     def _read(self, data: Data, weights: Any, seed: int) -> Iterator[tuple[Runtime, Statistics]]:
         scanner = self._scanner(data, seed)
         with self._open(data, weights) as raw:
+            if self.__sklearn_is_fitted__():  # an update keeps the preparation
+                measured = self._as_measured(raw)
+                yield measured, self._first_pass(measured, scanner)
+                return
             if self.pca is None:
                 if stats := self._plain_first_pass(raw, scanner):
                     yield raw, stats

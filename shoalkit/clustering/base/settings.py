@@ -60,6 +60,8 @@ def plain(value: Any) -> Any:
     """A setting in the types that JSON has."""
     if is_dataclass(value) and not isinstance(value, type):
         return {name: plain(part) for name, part in asdict(value).items()}
+    if callable(value):
+        return getattr(value, "__name__", type(value).__name__)
     if isinstance(value, list | tuple | range):
         return [plain(part) for part in value]
     return np.asarray(value).tolist() if hasattr(value, "__array__") else value

@@ -68,6 +68,8 @@ class FuzzyCMeans(CenterClusterer):
         column name. Constant columns get 0.
     standardize : bool, default=True
         Measure each column in its standard deviations. Centres stay in the input's units.
+    n_init : int or "auto", default="auto"
+        Whole runs with different seeds, of which the best is kept. "auto" is one.
     effort : float, default=1.0
         Scales the number of harmonies that the search may try.
     max_iter : int, default=300

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from shoalkit.clustering.base.center_fit import CenterFit, Passes
-from shoalkit.clustering.base.centers import CenterClusterer
 from shoalkit.clustering.base.coreset import step_work
 from shoalkit.clustering.base.estimator import with_settings
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.base.measure import sum_of_squares
 from shoalkit.clustering.base.partition import Partition
 from shoalkit.clustering.base.samples import Samples
-from shoalkit.clustering.base.settings import check_number
+from shoalkit.clustering.base.settings import check_choice, check_number
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.kmeans import trimming
+from shoalkit.clustering.kmeans.incremental import Incremental
 from shoalkit.clustering.kmeans.moves import Swarm
 from shoalkit.clustering.kmeans.passes import lloyd_step
+from shoalkit.clustering.kmeans.peers import ALGORITHMS, PEER_SETTINGS, PeerSettings
 from shoalkit.clustering.kmeans.shortlists import shortlist_rounds, suits_shortlists
 from shoalkit.clustering.kmeans.swarm import swarm_search
 from shoalkit.clustering.kmeans.tree import sample_start, tree
@@ -34,7 +35,7 @@ ROUGH_CLUSTERS = 20  # that decide what trimming spares the search for k
 
 
 @with_settings
-class KMeans(CenterClusterer):
+class KMeans(PeerSettings, Incremental):
     """k-means on threads or on the current Dask client.
 
     A bee and fish swarm [1]_ searches a coreset for good centres, and Lloyd's algorithm [2]_
@@ -44,9 +45,13 @@ class KMeans(CenterClusterer):
     ----------
     n_clusters : int or "auto", default=8
         "auto" searches `k_range`, or from 1 upwards, and answers 1 for data without groups.
-    init : {"swarm", "k-means++", "random"}, Swarm or array of shape (n_clusters, n_features), \
-            default="swarm"
-        An array gives plain Lloyd passes from those centres, with no sampling.
+    init : {"swarm", "k-means++", "random"}, Swarm, callable or array, default="swarm"
+        An array of shape (n_clusters, n_features) gives plain Lloyd passes from those centres, as
+        does a function `init(X, n_clusters, random_state)` that returns one. dask-ml's
+        "k-means||" means the default.
+    n_init : int or "auto", default="auto"
+        Whole runs with different seeds, of which the best is kept. "auto" is one, as a higher
+        `effort` usually gains more in the same time.
     effort : float, default=1.0
         Scales the number of moves that the swarm may make.
     max_iter : int, default=300
@@ -83,6 +88,8 @@ class KMeans(CenterClusterer):
         unless that is an axis of a map.
     verbose : bool, default=False
         Show progress.
+    algorithm, copy_x, batch_size, oversampling_factor, ...
+        Settings of scikit-learn's and dask-ml's that say how to compute. They have no effect.
 
     Attributes
     ----------
@@ -142,10 +149,10 @@ class KMeans(CenterClusterer):
     """
 
     kind = "kmeans"
-    _inits = ("swarm", "k-means++", "random")
+    _inits = ("swarm", "k-means++", "random", "k-means||")
     _search_settings = Swarm
     _seconds_per_work = 3e-11  # about three passes of the nearest-centre kernel
-    _stored_values = (*CenterClusterer._stored_values, "n_trimmed_", "trim_limit_")
+    _stored_values = (*Incremental._stored_values, "n_trimmed_", "trim_limit_")
 
     n_clusters: int | str = 8
     _: KW_ONLY
@@ -159,6 +166,10 @@ class KMeans(CenterClusterer):
     def _check_settings(self) -> None:
         super()._check_settings()
         check_number("trim", self.trim, 0, high=0.5)
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
+
+    def _settings(self) -> dict[str, Any]:
+        return {n: value for n, value in super()._settings().items() if n not in PEER_SETTINGS}
 
     def _fit(self, fit: Fit, data: Data) -> None:
         if not (count := int(self.trim * fit.stats.n_usable + 1e-9)):
@@ -263,3 +274,6 @@ class KMeans(CenterClusterer):
     @property
     def _swarm(self) -> Swarm:
         return self.init if isinstance(self.init, Swarm) else Swarm()
+
+
+MiniBatchKMeans = KMeans  # for scripts written for scikit-learn's

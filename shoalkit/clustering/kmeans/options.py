@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from shoalkit.options import FitCommand, FitOptions
+from shoalkit.options import FitCommand, FitOptions, Seed, UpdatedOutput
 
 
 @dataclass
 class KMeansOptions(FitOptions):
+    seed: Seed = None  # so that an update can tell whether one was given
     trim: Annotated[float | None, "Leave this share of the rows, the farthest, out: 0.01."] = None
 
 
 COMMAND = FitCommand(
-    "Cluster with k-means (8 clusters unless -k says otherwise) into a result store.", KMeansOptions
+    "Cluster with k-means (8 clusters unless -k says otherwise) into a result store.",
+    KMeansOptions,
+    UpdatedOutput,
 )

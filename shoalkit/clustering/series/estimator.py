@@ -31,6 +31,7 @@ from shoalkit.clustering.series.subclusters import (
 from shoalkit.clustering.series.update import absorb, extend, revise
 from shoalkit.errors import InputError
 from shoalkit.features import Features
+from shoalkit.missing import decoded
 from shoalkit.progress import stage
 from shoalkit.runtime.data.containers import Locate
 from shoalkit.runtime.data.rows import Data, LabelRecord
@@ -329,6 +330,7 @@ class SeriesClusterer(Clusterer):
         return passes.SeriesScanner(data.layout, self.missing, seed, size)
 
     def _as_data(self, X: Any, locate: Locate = lambda _: None) -> Data:
+        X = decoded(X)
         if is_list(X):
             length = getattr(self, "n_features_in_", None)
             if length is None:

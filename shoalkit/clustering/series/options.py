@@ -4,17 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from shoalkit.errors import InputError
-from shoalkit.options import EstimatorOptions, FitCommand, ResultOutput, Seed
-
-
-@dataclass
-class SeriesOutput(ResultOutput):
-    output: Annotated[str, "Where to write a new result.", "-o"] = ""
-    update: Annotated[str | None, "Add the series to this result, in place."] = None
-
-    def __post_init__(self) -> None:
-        if bool(self.output) == bool(self.update):
-            raise InputError("give either -o for a new result, or --update for an existing one")
+from shoalkit.options import EstimatorOptions, FitCommand, Seed, UpdatedOutput
 
 
 @dataclass
@@ -41,6 +31,6 @@ class SeriesOptions(EstimatorOptions):
 COMMAND = FitCommand(
     "Cluster time series, one a row, by their shape (-k auto by default); or add to a result.",
     SeriesOptions,
-    SeriesOutput,
+    UpdatedOutput,
     first="output k id update report",
 )

@@ -10,7 +10,7 @@ import xarray as xr
 from shoalkit.errors import InputError
 from shoalkit.features import Features, default_feature_dim
 from shoalkit.io.arrays.join import join
-from shoalkit.io.arrays.screen import screened, without_masked
+from shoalkit.io.arrays.screen import screened
 from shoalkit.io.arrays.variables import UNNAMED, Variables, open_variables
 from shoalkit.io.files import InputFile, listed
 from shoalkit.io.options import ReadOptions, check_width
@@ -40,8 +40,6 @@ def open_arrays(
     parts = [choice.open(file, memory) for file in files]
     names = [source.name for source in sources]
     data = choice.arrange(join(parts, names, choice.dims) if parts[1:] else parts[0])
-    if choice.dims[1:] and not (fitted or series):
-        data = without_masked(data)
     data = _choose(data, options, fitted)
     # Our stores were screened as they were made. Fits of release 0.1.0 took marks for values.
     if "marks" not in data.attrs and (not fitted or "marks" in fitted.attrs):

@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from shoalkit.dask_internals import has_unordered_shuffle
 from shoalkit.errors import InputError
 from shoalkit.features import Features, default_feature_dim
+from shoalkit.missing import decoded
 from shoalkit.runtime.data.blocks import working_type
 from shoalkit.runtime.data.pieces import with_known_lengths
 from shoalkit.runtime.data.rows import Data, Layout
@@ -28,6 +29,7 @@ def _is(value: Any, module: str, name: str) -> bool:
 
 def as_data(X: Any, feature_dim: Any = None, locate: Locate = lambda _: None) -> Data:
     """Take an array, a data frame or an xarray object, with the features that `locate` picks."""
+    X = decoded(X)
     if _is(X, "polars", "LazyFrame"):
         X = X.collect()
     if (
@@ -65,6 +67,28 @@ def as_data(X: Any, feature_dim: Any = None, locate: Locate = lambda _: None) ->
     return Data(array, layout, X if grid else None, integers)
 
 
+def is_trajectories(X: Any) -> bool:
+    return isinstance(X, list | tuple) and len(X) > 0 and all(getattr(x, "ndim", 0) == 2 for x in X)
+
+
+def as_trajectories(parts: Any, feature_dim: Any, locate: Locate) -> Data:
+    """Several tables of the same features as one, whose results come back as a list."""
+    first = as_data(parts[0], feature_dim, locate)
+    arrays = [first.rows()]
+    for number, part in enumerate(parts[1:], 1):
+        try:
+            arrays.append(as_data(part, feature_dim, first.layout.features.positions).rows())
+            if arrays[-1].shape[1] != first.n_features:
+                raise InputError(f"it has {arrays[-1].shape[1]} features, not {first.n_features}")
+        except InputError as error:
+            raise InputError(f"array {number} of the list: {error}") from None
+    masked = any(map(np.ma.isMaskedArray, arrays))
+    array = (np.ma if masked else np).concatenate(arrays)
+    ends = tuple(np.cumsum([len(part) for part in arrays]).tolist())
+    layout = Layout(first.layout.features, shape=array.shape[:1], ends=ends)
+    return Data(array, layout, None, first.integers)
+
+
 def for_each_row(data: Data, values: Any, name: str) -> Any:
     """One number for each row, such as a weight, lined up with `data.rows()`."""
     if _is(values, "xarray", "DataArray") and data.labelled is not None:
@@ -76,7 +100,10 @@ def for_each_row(data: Data, values: Any, name: str) -> Any:
             values = values.broadcast_like(grid).transpose(*grid.dims)
         except ValueError as error:
             raise InputError(f"{name} is not on the data's grid: {error}") from None
+    if data.layout.ends and isinstance(values, list | tuple) and np.ndim(values[0]):
+        values = np.concatenate(values)
     shape = data.array.shape[:-1]
+    values = decoded(values)
     values = _bare(values.data if _is(values, "xarray", "DataArray") else values)
     if _is(values, "dask.array", "Array"):
         values = with_known_lengths(values, current_client(), block_budget(None))
@@ -115,11 +142,7 @@ def _features_last(X: Any, feature_dim: Any) -> Any:
 
 
 def _bare(X: Any) -> Any:
-    """Frames and zarr arrays as NumPy or Dask arrays."""
-    if _is(X, "zarr", "Array"):
-        import dask.array
-
-        return dask.array.from_zarr(X, chunks="auto" if prod(X.chunks) < 2**16 else None)
+    """Frames as NumPy or Dask arrays."""
     if _is(X, "dask.dataframe", "DataFrame") or _is(X, "dask.dataframe", "Series"):
         array = X.astype(_frame_type(X)).to_dask_array()
         if has_unordered_shuffle(array):

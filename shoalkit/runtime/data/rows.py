@@ -2,9 +2,11 @@
 
 import warnings
 import zlib
+from bisect import bisect_right
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from math import inf, prod
 from typing import Any
 
@@ -30,11 +32,15 @@ class Layout:
     dims: tuple[Hashable, ...] = ()
     shape: tuple[int, ...] = ()
     filtered: bool = False  # whether rows that failed a selection were made all NaN
+    ends: tuple[int, ...] = ()  # of each array, where the input is a list of them
 
     def column(self, index: int) -> str:
         return f"column {self.features.title(index)}"
 
     def row(self, index: int) -> str:
+        if self.ends:
+            number = bisect_right(self.ends, index)
+            return f"array {number}, row {index - (0, *self.ends)[number]:,} (from 0)"
         if len(self.dims) < 2:
             return f"row {index:,} (from 0)"
         place = zip(self.dims, np.unravel_index(index, self.shape), strict=True)
@@ -155,6 +161,8 @@ class Data:
 
     def in_kind(self, values: Any) -> Any:
         """Values on the sample axes, and perhaps a cluster axis, with the input's coordinates."""
+        if self.layout.ends:
+            return [values[start:stop] for start, stop in pairwise((0, *self.layout.ends))]
         if self.labelled is None:
             return values
         import xarray
