@@ -1,5 +1,7 @@
 """Starting worker processes on this machine. It loads no library, so it can run first."""
 
+import ctypes
+import gc
 import os
 import signal
 import sys
@@ -18,6 +20,11 @@ PRELOADED = [
     "shoalkit.clustering.base.first_pass",
     "shoalkit.clustering.kmeans.passes",
 ]
+# Dask makes glibc return all freed memory at once, and faulting it in again took a quarter of the
+# workers' time in a fit of 5,000,000 rows. Left alone, glibc keeps up to 64 MiB for each thread.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+GLIBC_KEPT_BYTES = 2**26
+MAX_KEPT_SHARE = 0.05  # of a worker's memory; Dask pauses it at 20% above what blocks may fill
 
 _start_method = "spawn"
 
@@ -47,6 +54,17 @@ def prepare_workers() -> None:
         forkserver.ensure_running()
         _start_method = "forkserver"
     signal.signal(signal.SIGINT, on_interrupt)
+
+
+def set_up_worker(bytes_per_thread: int) -> None:
+    """Run in each new worker, before its first task."""
+    # Jupyter interrupts the kernel's whole process group, which would end the workers too.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()  # the libraries' objects need not be searched for garbage
+    if MAX_KEPT_SHARE * bytes_per_thread >= GLIBC_KEPT_BYTES:
+        with suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, GLIBC_KEPT_BYTES)
+            ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, GLIBC_KEPT_BYTES // 2)
 
 
 @contextmanager

@@ -19,11 +19,10 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, Scheduler, Security, SpecCluster
 
-from shoalkit.cluster_configs import route
+from shoalkit.cluster_configs import processes, route
 from shoalkit.cluster_configs.jobqueue import job_class
 from shoalkit.cluster_configs.layout import with_layout, within_nodes
 from shoalkit.cluster_configs.network import http_routes, scheduler_options
-from shoalkit.cluster_configs.processes import start_method, worker_environment
 from shoalkit.cluster_configs.runs import Run, clean
 from shoalkit.cluster_configs.script import job_script
 from shoalkit.cluster_configs.settings import Site, load_site
@@ -146,9 +145,11 @@ def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
     # Dask would write off a worker that takes over 15 s to restart, and never replace it.
     config = {"distributed.deploy.lost-worker-timeout": "1000 days"}
     if dask.config.get("distributed.worker.multiprocessing-method") == "spawn":
-        config["distributed.worker.multiprocessing-method"] = start_method()
+        config["distributed.worker.multiprocessing-method"] = processes.start_method()
     stack.enter_context(dask.config.set(config))
-    with http_routes(dashboard), worker_environment():
+    share = site["memory"] // site["cores"]
+    set_up = f"import {processes.__name__} as module; module.set_up_worker({share})"
+    with http_routes(dashboard), processes.worker_environment():
         cluster = LocalCluster(
             n_workers=site["processes"],
             threads_per_worker=site["cores"] // site["processes"],
@@ -157,11 +158,7 @@ def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
             security=True,
             silence_logs=logging.ERROR,
             scheduler_kwargs=options,
-            # Jupyter interrupts the kernel's whole process group, which would end the workers too.
-            preload=[
-                *dask.config.get("distributed.worker.preload"),
-                "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",
-            ],
+            preload=[*dask.config.get("distributed.worker.preload"), set_up],
             # Also for workers that are added or restarted later.
             config=dask.config.merge(dask.config.config),
         )
