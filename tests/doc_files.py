@@ -1,5 +1,6 @@
 """The generated files that examples in the docs and in examples/ may read."""
 
+import anndata
 import fsspec
 import numpy as np
 import pandas as pd
@@ -19,6 +20,15 @@ def write_files(folder):
     for name in ("events.csv", "events.csv.gz", "new_events.csv"):
         events.to_csv(folder / name, index=False)
     events.to_parquet(folder / "events.parquet")
+    titles = [f"paper {i}" for i in range(3000)]
+    pd.DataFrame({"title": titles, "vector": list(values)}).to_parquet(
+        folder / "embeddings.parquet"
+    )
+    with pd.option_context("future.infer_string", False):  # which older anndata cannot write
+        cells = anndata.AnnData(
+            obs=pd.DataFrame({"cell_type": kind}, titles), obsm={"X_pca": values}
+        )
+        cells.write_h5ad(folder / "cells.h5ad")
 
     for name, seed in (("HIGGS.csv.gz", 0), ("new_higgs.csv", 1)):
         np.savetxt(folder / name, np.c_[kind % 2, mixture(3000, 28, seed)], "%.5e", ",")

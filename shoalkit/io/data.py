@@ -10,11 +10,13 @@ import xarray as xr
 from shoalkit.errors import InputError
 from shoalkit.features import Features
 from shoalkit.io.arrays.reader import open_arrays
-from shoalkit.io.arrays.variables import open_variables, reading
-from shoalkit.io.files import Paths, Scratch, find_sources
+from shoalkit.io.arrays.screen import screened
+from shoalkit.io.arrays.variables import open_variables
+from shoalkit.io.files import InputFile, Paths, Scratch, find_sources, reading
 from shoalkit.io.formats import FORMATS
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output.workspace import temporary_folder
+from shoalkit.io.request import Request
 from shoalkit.io.tables.reader import TableReader
 from shoalkit.kinds import KINDS
 from shoalkit.resources import thread_count
@@ -99,20 +101,41 @@ def read(
 
     `fitted` is a result to match. `series` says that each row is to be a series.
     """
-    sources = find_sources(paths, scratch)
     if fitted:
         options = options.with_marks(fitted.attrs.get("marks", options.marks()))
         series = KINDS[fitted.attrs["kind"]].any_width
+    request = Request(options, fitted.attrs.get("columns", {}) if fitted else {})
+    sources = find_sources(paths, scratch, request)
+    if FORMATS[sources[0].format].parts:  # such a format has seen --var in the request
+        options = options.but({"var": None})
     if not sources[0].is_table:
         data = open_arrays(sources, options, fitted, memory, series)
-    elif options.feature_dim or (options.var and not FORMATS[sources[0].format].parts):
+    elif options.feature_dim or options.var:
         raise InputError("--var and --feature-dim are for arrays; a table has --columns")
     else:
-        reader = TableReader(sources, options, thread_count(threads), fitted)
-        if isinstance(table := reader.read(lambda: scratch() / TABLE_COPY), Path):
-            table = open_arrays(find_sources(table, scratch), ReadOptions())
-        data = table.assign_attrs(source=[source.name for source in sources])
+        data = _read_table(sources, options, scratch, threads, fitted)
+    if request.part:
+        data.attrs["columns"]["part"] = request.part
+    if request.notes:
+        data.attrs["notes"] = [*request.notes, *data.attrs.get("notes", ())]
     return _as_fitted(data, fitted, options) if fitted and "columns" in fitted.attrs else data
+
+
+def _read_table(
+    sources: list[InputFile],
+    options: ReadOptions,
+    scratch: Scratch,
+    threads: int | None,
+    fitted: xr.Dataset | None,
+) -> xr.Dataset:
+    table = TableReader(sources, options, thread_count(threads), fitted).read(
+        lambda: scratch() / TABLE_COPY
+    )
+    if isinstance(table, Path):
+        table = open_arrays(find_sources(table, scratch), ReadOptions())
+    elif table["features"].chunks:  # still in its files, where no value has been looked at
+        table["features"] = screened(table, options, fitting=not fitted)
+    return table.assign_attrs(source=[source.name for source in sources])
 
 
 def _as_fitted(data: xr.Dataset, result: xr.Dataset, options: ReadOptions) -> xr.Dataset:

@@ -9,9 +9,9 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from uuid import uuid4
@@ -22,8 +22,9 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from shoalkit.errors import InputError
-from shoalkit.io.formats import FORMATS
-from shoalkit.words import first_few
+from shoalkit.io.formats import FORMATS, MissingLibrary
+from shoalkit.io.request import Request
+from shoalkit.words import first_few, printable
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Scratch = Callable[[], Path]  # gives a folder for temporary files, which it makes on first use
@@ -41,6 +42,8 @@ class InputFile:
     path: str
     format: str = "text"  # a key of `FORMATS`
     scratch: Scratch | None = None
+    request: Request = field(default_factory=Request, repr=False, compare=False)
+    _cache: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def local(self) -> bool:
@@ -51,17 +54,43 @@ class InputFile:
         return FORMATS[self.format].module.startswith("tables.")
 
     @property
+    def is_folder(self) -> bool:
+        form = FORMATS[self.format]
+        return bool(form.marks) and not _without_query(self.path).lower().endswith(form.suffixes)
+
+    @property
     def reader(self) -> Any:
         """The module that reads this format."""
-        return FORMATS[self.format].load(self.name)
+        return self.library(f"shoalkit.io.{FORMATS[self.format].module}")
 
-    @cached_property
+    def library(self, module: str) -> Any:
+        """Import a module that this file needs, or say what to install."""
+        return FORMATS[self.format].load(self.name, module)
+
+    @property
+    def url(self) -> str:
+        return self.path if self.local else self.fs.unstrip_protocol(self.path)
+
+    @property
     def local_path(self) -> str:
-        """For libraries that need a path. A remote file is copied to the scratch folder."""
-        if self.local or not self.scratch:
+        """For libraries that need a path. A remote or compressed file is copied to scratch."""
+        compressed = infer_compression(_without_query(self.path))
+        if not self.scratch or (self.local and not compressed):
             return self.path
-        self.fs.get_file(self.path, copy := str(self.scratch() / uuid4().hex))
-        return copy
+        if "copy" not in self._cache:
+            with self.open() as stream, (copy := self.scratch() / uuid4().hex).open("wb") as target:
+                shutil.copyfileobj(stream, target)
+            self._cache["copy"] = str(copy)
+        return self._cache["copy"]
+
+    def head(self, size: int) -> bytes:
+        """The first bytes, inside any compression."""
+        with self.open() as stream:
+            return stream.read(size)
+
+    def portable(self) -> "InputFile":
+        """The same file, without what cannot be sent to a worker."""
+        return InputFile(self.name, self.fs, self.path, self.format)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -69,7 +98,7 @@ class InputFile:
         try:
             with ExitStack() as stack:
                 # Block size 0 streams over HTTP, where not every server can send a range.
-                streamed = "http" in self.fs.protocol and self.format == "text"
+                streamed = "http" in self.fs.protocol and self.format != "parquet"
                 streamed &= not self.path.lower().endswith(".zip")
                 file = self.fs.open(self.path, "rb", block_size=0 if streamed else None)
                 stream, name = stack.enter_context(file), _without_query(self.path)
@@ -97,6 +126,18 @@ class InputFile:
         return found[0]
 
 
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Codecs and file libraries raise errors of every type for damaged bytes."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        reason = printable(" ".join(str(error).split())[:300]) or type(error).__name__
+        raise InputError(f"{what} is damaged or cannot be read: {reason}") from error
+
+
 def _unreadable() -> tuple[Any, ...]:
     """What file systems and decompressors raise for bad bytes. They share no base class."""
     from isal.isal_zlib import error
@@ -118,9 +159,11 @@ def as_names(paths: Paths) -> list[str]:
     return [os.fspath(item) for item in items]
 
 
-def find_sources(paths: Paths, scratch: Scratch) -> list[InputFile]:
+def find_sources(paths: Paths, scratch: Scratch, request: Request | None = None) -> list[InputFile]:
     """The files behind paths, globs, folders, URLs and "-", all of one format."""
-    sources = [source for name in as_names(paths) for source in expand(name, scratch)]
+    request = request or Request()
+    sources = [source for name in as_names(paths) for source in expand(name, scratch, request)]
+    request.sources = sources
     if not sources:
         raise InputError("no input was given")
     for source in sources:
@@ -139,16 +182,20 @@ def locate(name: str) -> tuple[Any, str]:
         raise InputError(f"{name} cannot be opened: {error}") from None
 
 
-def expand(name: str, scratch: Scratch) -> list[InputFile]:
+def expand(name: str, scratch: Scratch, request: Request | None = None) -> list[InputFile]:
+    def identify(name: str, fs: Any, path: str) -> InputFile | None:
+        return _identify(InputFile(name, fs, path, "text", scratch, request or Request()))
+
     if name == "-" or Path(name).is_fifo():
         # A table may have to be read twice, which a pipe does not allow.
         copy = scratch() / f"{uuid4().hex}{''.join(Path(name).suffixes)}"
         with ExitStack() as stack, copy.open("wb") as target:
             pipe = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
             shutil.copyfileobj(pipe, target)
-        return [InputFile("standard input" if name == "-" else name, LocalFileSystem(), str(copy))]
+        piped = identify("standard input" if name == "-" else name, LocalFileSystem(), str(copy))
+        return [piped] if piped else []
     fs, path = locate(name)
-    if source := _identify(name, fs, path, scratch):
+    if source := identify(name, fs, path):
         return [source]
     if fs.isdir(path):
         files = fs.find(path)
@@ -166,7 +213,7 @@ def expand(name: str, scratch: Scratch) -> list[InputFile]:
     if not found:
         raise InputError(f"{name} {'holds no files' if fs.exists(path) else 'does not exist'}")
     found.sort(key=natural_order)
-    return [_identify(file, fs, file, scratch) or InputFile(file, fs, file) for file in found]
+    return [identify(file, fs, file) or InputFile(file, fs, file) for file in found]
 
 
 def natural_order(name: str) -> list[Any]:
@@ -174,15 +221,19 @@ def natural_order(name: str) -> list[Any]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def _identify(name: str, fs: Any, path: str, scratch: Scratch) -> InputFile | None:
+def _identify(file: InputFile) -> InputFile | None:
     """A file or store with its format; None for a plain folder, a glob or nothing."""
-    plain = _without_query(path)
+    fs, plain = file.fs, _without_query(file.path)
+    is_file = fs.isfile(file.path)
+    holds = cache(lambda mark: plain == file.path and fs.exists(f"{plain.rstrip('/')}/{mark}"))
     for key, form in FORMATS.items():
-        source = InputFile(name, fs, path, key, scratch)
-        fits = plain.lower().endswith(form.suffixes) and fs.isfile(path)
-        fits |= plain == path and any(fs.exists(f"{path.rstrip('/')}/{m}") for m in form.marks)
-        if fits and (not form.probe or source.reader.recognises(source)):
-            return source
+        # Over HTTP, a folder's listing passes for a file.
+        marked = not (is_file and file.local) and any(map(holds, form.marks))
+        if marked or (is_file and plain.lower().endswith(form.suffixes)):
+            source = replace(file, format=key)  # formats that are tried share one local copy
+            with suppress(MissingLibrary):  # a later format may do without it, or will name it
+                if not form.probe or source.reader.recognises(source):
+                    return source
     return None
 
 

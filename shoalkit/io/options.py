@@ -50,7 +50,7 @@ class ColumnOptions:
     weight: Annotated[str | None, "Column of row weights."] = None
     columns: Annotated[Names, "Cluster only these columns: a,b,c or 2:10."] = None
     drop: Annotated[Names, "Leave these columns out."] = None
-    var: Annotated[Names, "Variable of a zarr or NetCDF file; several become features."] = None
+    var: Annotated[Names, "Variable, tree, sheet or array to read, where there are several."] = None
     feature_dim: Annotated[Names, "Dimension of each cell's features: time, or lat,lon."] = None
     encode: Annotated[bool, "Use categories, booleans and dates too, and scale all."] = False
     categorical: Annotated[Names, "With --encode: columns to treat as categories."] = None

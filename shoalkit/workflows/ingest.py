@@ -6,6 +6,7 @@ from math import prod
 from shoalkit.io.data import TABLE_COPY, read
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
+from shoalkit.io.sparse import packed
 from shoalkit.options import Output
 from shoalkit.results.summary import Summary
 from shoalkit.workflows import steps
@@ -33,5 +34,5 @@ def ingest(inputs: Paths, to: Output, reading: ReadOptions, where: ClusterOption
             copy.rename(outputs.main.draft)
             return outputs.publish(summary, None)
         with steps.computing(where):
-            outputs.write(data)
+            outputs.write(packed(data))
         return outputs.publish(summary, data.attrs)

@@ -72,7 +72,8 @@ class Outputs:
             store.seal(self.main.draft, self.contents, described)
         try:
             if self.table and rows is not None:
-                export.export(self.table.draft, rows, id_name, self.table.output, columns)
+                read = None if self.to.update else attrs  # an update's rows include earlier ones
+                export.export(self.table.draft, rows, id_name, self.table.output, columns, read)
             # The table goes first, since an update that is in place cannot be repeated for it.
             if self.table and self.keeps_store:
                 self.table.publish()

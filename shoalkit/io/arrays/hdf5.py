@@ -1,6 +1,7 @@
 """HDF5 files, through h5py. Those that the NetCDF library wrote are left to that."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import h5py
@@ -9,7 +10,6 @@ import numpy as np
 from shoalkit.errors import InputError
 from shoalkit.io.arrays.variables import UNNAMED, Variables
 from shoalkit.io.files import InputFile, listed
-from shoalkit.io.formats import FORMATS
 from shoalkit.missing import Decoder, check_stored, hdf5_attrs
 
 NETCDF_MARK = "_NCProperties"
@@ -40,7 +40,7 @@ def read(source: InputFile, group: str | None) -> Variables:
     with h5py.File(source.local_path) as file:
         if NETCDF_MARK not in file.attrs:
             return _read(source, file, group or "/")
-    return FORMATS["netcdf"].load(source.name).read(source, group)
+    return replace(source, format="netcdf").reader.read(source, group)
 
 
 def _read(source: InputFile, file: h5py.File, group: str) -> Variables:

@@ -24,13 +24,16 @@ def join(parts: list[xr.Dataset], names: Sequence[str], dims: Sequence[Hashable]
             _check_alike(first, part)
         parts = [_on_grid_of(first, part) for part in parts]
         along = _along(parts, dims)
+        parts = [part.assign_attrs(source=name) for part, name in zip(parts, names, strict=True)]
         if along in first.indexes and (along in dims or _is_spatial(along)):
             parts = _in_order(parts, along)
         whole = xr.concat(parts, along, "minimal", "minimal", "override", join="exact")
     except ValueError as error:
         raise InputError(f"{listed(names)} cannot be joined: {error}") from None
     notes = [note for part in parts for note in part.attrs.get("notes", ())]
-    return whole.assign_attrs(notes=list(dict.fromkeys(notes)))
+    by_rows = along == next(dim for dim in whole["features"].dims if dim not in dims)
+    rows = [[part.attrs["source"], part.sizes[along]] for part in parts if by_rows]
+    return whole.assign_attrs(notes=list(dict.fromkeys(notes)), source_rows=rows)
 
 
 def _check_alike(first: xr.Dataset, part: xr.Dataset) -> None:

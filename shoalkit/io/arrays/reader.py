@@ -9,6 +9,7 @@ import xarray as xr
 
 from shoalkit.errors import InputError
 from shoalkit.features import Features, default_feature_dim
+from shoalkit.io import sparse
 from shoalkit.io.arrays.join import join
 from shoalkit.io.arrays.screen import screened
 from shoalkit.io.arrays.variables import UNNAMED, Variables, open_variables
@@ -18,7 +19,8 @@ from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, match_colu
 from shoalkit.io.tables.dialect import unique_names
 from shoalkit.missing import check_rows
 
-ABOUT = ("source", "notes", "columns", "encoding", "grid", "marks")  # how a store of ours was made
+# How a store of ours was made.
+ABOUT = ("source", "source_rows", "notes", "columns", "encoding", "grid", "marks")
 MAX_FEATURES = 2**21  # two variables on a global grid of a quarter degree
 
 
@@ -39,7 +41,7 @@ def open_arrays(
     choice.find_dims(series)
     parts = [choice.open(file, memory) for file in files]
     names = [source.name for source in sources]
-    data = choice.arrange(join(parts, names, choice.dims) if parts[1:] else parts[0])
+    data = choice.arrange(join(sparse.alike(parts), names, choice.dims) if parts[1:] else parts[0])
     data = _choose(data, options, fitted)
     # Our stores were screened as they were made. Fits of release 0.1.0 took marks for values.
     if "marks" not in data.attrs and (not fitted or "marks" in fitted.attrs):
@@ -70,6 +72,7 @@ class _Choice:
 
     def find_roles(self, group: str) -> None:
         self.roles = {role: role for role in ROLES if self.ours and role in self.found}
+        self.roles |= self.file.roles
         for role in ROLES:
             name = (getattr(self.options, role) or "").removeprefix(f"{group}/")
             self.roles |= {role: name} if name in self.found.variables else {}
@@ -218,7 +221,8 @@ def _choose(data: xr.Dataset, options: ReadOptions, fitted: xr.Dataset | None) -
     for role in roles:
         # A role that the store already has is not looked for among its features again.
         given = getattr(options, role)
-        same = given is None or given.rpartition("/")[2] == roles[role]
+        same = given is None or bool(Finder([roles[role]]).named(given.rpartition("/")[2]))
+        same |= given == roles[role]
         if same or (stored and Finder(stored["all"]).one(given, role) == stored.get(role)):
             options = options.but({"preset": None, role: None})
     if fitted and fitted.attrs.get("encoding") != about.get("encoding"):
@@ -243,7 +247,7 @@ def _choose(data: xr.Dataset, options: ReadOptions, fitted: xr.Dataset | None) -
     at = {name: position for position, name in enumerate(names)}
     for role in ROLES:
         if role in columns:
-            data[role] = data["features"].isel(feature=at[columns[role]], drop=True)
+            data[role] = sparse.column(data["features"], at[columns[role]])
     if columns["used"] != names:
         if not Features.of_xarray(data["features"]).labels:  # keep their places in the file
             data = data.assign_coords(feature=data["feature"])

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from shoalkit.features import Features
+from shoalkit.io import sparse
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
 from shoalkit.missing import numbers
@@ -20,6 +21,8 @@ MIN_CHUNK_ROWS = 16  # fewer do not show what a column's usual values are
 def screened(data: xr.Dataset, options: ReadOptions, fitting: bool) -> xr.DataArray:
     """The features, checked now if they fit one block, and else chunk by chunk as they are read."""
     features, names = data["features"], data.attrs["columns"]["used"]
+    if sparse.is_sparse(features):  # columns that are mostly 0 have no usual range to judge by
+        return features
     array, not_na = features.data, numbers(options.not_na)
     small = array.size <= store.BLOCK_VALUES
     if not small:
@@ -51,7 +54,8 @@ def check_missing(features: xr.DataArray) -> None:
     """Stop if missing values would exclude most rows."""
     if "feature" not in features.coords and Features.of_xarray(features).labels:  # a stacked map
         features = without_masked(features.to_dataset(name="features"))["features"]
-    rows, incomplete, missing = dask.compute(*_count_missing(features.data))
+    count = sparse.count_missing if sparse.is_sparse(features) else _count_missing
+    rows, incomplete, missing = dask.compute(*count(features.data))
     described = Features.of_xarray(features)
     refuse_mostly_missing(rows, incomplete, missing, lambda j: described.title(j).strip("'"))
 

@@ -1,8 +1,7 @@
 """The arrays in one file, as Dask arrays whose chunks any worker can read alone."""
 
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Self
@@ -13,8 +12,8 @@ import numpy as np
 import xarray as xr
 
 from shoalkit.budget import Budget
-from shoalkit.errors import InputError
-from shoalkit.io.files import InputFile
+from shoalkit.io import sparse
+from shoalkit.io.files import InputFile, reading
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
 from shoalkit.missing import DEFAULT_FILL, DOUBTFUL_FILL, Decoder, check_chunk, without_coding
@@ -23,17 +22,6 @@ UNNAMED = "phony_dim_"  # as the NetCDF library calls the dimensions of plain HD
 MAX_SPAN_BLOCKS = 4  # a chunk may be this many blocks large, if that spares a rechunking
 CHUNK_COPIES = 3  # of a stored chunk while it is read: packed, unpacked and decoded
 MIN_MEMORY = 2**28  # any process has this much, so smaller needs are not checked
-
-
-@contextmanager
-def reading(what: str) -> Iterator[None]:
-    """Codecs and file libraries raise errors of every type for damaged bytes."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        raise InputError(f"{what} is damaged or cannot be read: {error}") from error
 
 
 def open_variables(source: InputFile, group: str | None = None) -> "Variables":
@@ -68,6 +56,7 @@ class Variables:
     raw: xr.Dataset
     stored: Mapping[Any, Any] = field(default_factory=dict)
     nested: Sequence[str] = ()  # arrays in the groups below, which messages can offer
+    roles: Mapping[str, str] = field(default_factory=dict)  # variables that the format gives one
 
     def __post_init__(self) -> None:
         for name in set(self.raw.variables).intersection(self.raw.dims):  # these are read whole
@@ -88,13 +77,17 @@ class Variables:
     def from_arrays(cls, source: InputFile, arrays: Mapping, dims: Mapping | None = None) -> Self:
         """Arrays by name: anything that pickles, slices, and has `shape` and `dtype`.
 
-        They may have `chunks` and `attrs`. `dims` names their dimensions, where those are known.
+        A Dask array, dense or sparse, keeps its chunks. Others may have `chunks` and `attrs`.
+        `dims` names their dimensions, where those are known.
         """
         variables = {}
         for name, array in arrays.items():
             unnamed = [f"{UNNAMED}{axis}_{length}" for axis, length in enumerate(array.shape)]
-            whole = _chunked(_Reader(array, f"{source.name}: {name}", array.shape, array.dtype), -1)
-            attrs, chunks = getattr(array, "attrs", {}), {"chunks": getattr(array, "chunks", None)}
+            whole, chunks = array, {}
+            if not isinstance(array, da.Array):
+                reader = _Reader(array, f"{source.name}: {name}", array.shape, array.dtype)
+                whole, chunks = _chunked(reader, -1), {"chunks": getattr(array, "chunks", None)}
+            attrs = getattr(array, "attrs", {})
             variables[name] = (dims or {}).get(name) or unnamed, whole, dict(attrs), chunks
         own = {name: variables.pop(name) for name in arrays if name in variables[name][0]}
         return cls(source, xr.Dataset(variables, xr.Coordinates(own, indexes={})), arrays)
@@ -122,6 +115,10 @@ class Variables:
         Numbers are NaN where the file or `marks` say that they are missing.
         """
         array, raw, title = self.described[name], self.raw[name], f"{self.source.name}: {name}"
+        if isinstance(ready := self.stored.get(name), da.Array):
+            if marks and marks.na:
+                ready = sparse.decoded(ready, Decoder.of(title, ready.dtype, {}, **marks.marks()))
+            return array.copy(deep=False, data=ready)
         steps = dict(zip(array.dims, self.stored_chunk(name), strict=True))
         across = steps | {dim: array.sizes[dim] for dim in whole if dim in steps}
         steps = across if prod(across.values()) <= MAX_SPAN_BLOCKS * store.BLOCK_VALUES else steps

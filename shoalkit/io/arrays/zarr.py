@@ -5,6 +5,7 @@ from typing import Any
 
 import zarr
 
+from shoalkit.io import sparse
 from shoalkit.io.arrays.variables import Variables, open_raw
 from shoalkit.io.files import InputFile
 from shoalkit.io.output import store
@@ -35,6 +36,11 @@ def read(source: InputFile, group: str | None) -> Variables:
     arrays = {"features": node} if isinstance(node, zarr.Array) else dict(node.arrays())
     if "shoalkit_format" in node.attrs:
         store.check(source, node, arrays)
-        return Variables(source, open_raw(path, engine="zarr"))
+        raw = open_raw(path, engine="zarr")
+        if sparse.STORED[0] not in raw:
+            return Variables(source, raw)
+        rows = sparse.unpacked(node, source.name)
+        raw = raw.drop_vars(sparse.STORED).assign(features=(("sample", "feature"), rows))
+        return Variables(source, raw, {"features": rows})
     dims = {name: zarr_dims(array) for name, array in arrays.items()}
     return _Foreign.from_arrays(source, {name: _Array(a) for name, a in arrays.items()}, dims)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +15,9 @@ import xarray as xr
 from pyarrow import csv
 
 from shoalkit.errors import InputError
-from shoalkit.io.output.store import FORMAT, attributes
+from shoalkit.io.output.store import FORMAT, attributes, without_secrets
 from shoalkit.io.tables.cells import PLAIN_NUMBER, matches
+from shoalkit.words import printable
 
 TABLES = (".csv", ".parquet")
 ROWS = 2**19
@@ -40,10 +42,21 @@ def is_ours(path: Path) -> bool:
 
 
 def export(
-    path: Path, result: xr.Dataset, id_name: str | None, replaces: Path, extra: Sequence[str] = ()
+    path: Path,
+    result: xr.Dataset,
+    id_name: str | None,
+    replaces: Path,
+    extra: Sequence[str] = (),
+    about: dict[str, Any] | None = None,
 ) -> None:
-    """Write `labels` and `extra` variables beside the ids, row numbers or grid coordinates."""
+    """Write `labels` and `extra` variables beside the ids, row numbers or grid coordinates.
+
+    If the data's attributes, `about`, tell of several files, each row's file is named too.
+    """
     tables = _tables(result, id_name, extra)
+    if about and len(about.get("source_rows", ())) > 1:
+        names, rows = zip(*without_secrets(about)["source_rows"], strict=True)
+        tables = _with_files(tables, names, np.cumsum(rows) * prod(result["labels"].shape[1:]))
     if path.suffix.lower() == ".csv":
         tables = map(_as_text, tables)
     first = next(tables)
@@ -53,8 +66,12 @@ def export(
         )
     else:
         if replaces.exists():
-            old = csv.open_csv(replaces).schema.names
-            if len(old) > 2 and old != first.column_names:
+            # A scheduled job may find one file on one night, and several on the next.
+            old, new = (
+                [name for name in table.schema.names if name != "file"]
+                for table in (csv.open_csv(replaces), first)
+            )
+            if len(old) > 2 and old != new:
                 raise InputError(f"{replaces} has other columns, so it will not be replaced")
         writer = csv.CSVWriter(path, first.schema)
     with writer:
@@ -80,6 +97,17 @@ def _tables(result: xr.Dataset, id_name: str | None, extra: Sequence[str]) -> It
             # Objects are text, or dates in a calendar that Arrow does not have.
             columns[name] = list(map(str, values)) if values.dtype.kind in "OT" else values
         yield pa.table(columns)
+
+
+def _with_files(
+    tables: Iterator[pa.Table], names: Sequence[str], ends: np.ndarray
+) -> Iterator[pa.Table]:
+    start, files = 0, pa.array(map(printable, names))
+    for table in tables:
+        column = files.take(np.searchsorted(ends, start + np.arange(len(table)), "right"))
+        heading = "input file" if "file" in table.column_names else "file"
+        yield table.add_column(table.num_columns - 1, heading, column)
+        start += len(table)
 
 
 def _as_text(table: pa.Table) -> pa.Table:

@@ -27,9 +27,9 @@ def input_stamp(name: str) -> str | None:
     fs, files = sources[0].fs, {}
     try:
         for number, source in enumerate(sources):
-            if source.format == "zarr" and "http" in fs.protocol:  # which cannot list files
+            if source.is_folder and "http" in fs.protocol:  # which cannot list files
                 return None
-            for file in fs.find(source.path) if source.format == "zarr" else [source.path]:
+            for file in fs.find(source.path) if source.is_folder else [source.path]:
                 files[file] = (number, file.removeprefix(source.path)), fs.info(file)
         sizes = [info["size"] for _, info in files.values()]
         if None not in sizes and sum(sizes) <= MOST_HASHED_BYTES:

@@ -132,14 +132,14 @@ def seal(path: Path, kind: str, attrs: dict[str, Any]) -> None:
     libraries = {name: version(name) for name in ("numpy", "numba", "dask", "xarray", "zarr")}
     stamp: dict[str, Any] = {"shoalkit_format": FORMAT, "shoalkit_kind": kind}
     versions = {"shoalkit": __version__, **libraries}
-    zarr.open_group(path).attrs.update(_without_secrets(attrs) | stamp | {"versions": versions})
+    zarr.open_group(path).attrs.update(without_secrets(attrs) | stamp | {"versions": versions})
     with warnings.catch_warnings():
         # xarray asks for consolidated metadata, which zarr 3 has yet to make a standard.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         zarr.consolidate_metadata(path)
 
 
-def _without_secrets(attrs: dict[str, Any]) -> dict[str, Any]:
+def without_secrets(attrs: dict[str, Any]) -> dict[str, Any]:
     """Stores and reports get passed on, so inputs' URLs lose their password and signed query."""
     text = json.dumps(attrs)
     for name in [*attrs.get("source", ()), attrs.get("result", "")]:

@@ -46,6 +46,11 @@ class Finder:
     def named(self, name: str) -> str | None:
         return name if name in self._exact else self._loose.get(_loosely(name))
 
+    def elements(self, name: str) -> list[str]:
+        """The columns `name[0]`, `name[1]` and so on, which one column of lists has become."""
+        first = self.named(f"{name}[0]")
+        return [n for n in self.names if n.rpartition("[")[0] == first[:-3]] if first else []
+
     def one(self, given: str, option: str) -> str:
         if (name := self.named(given)) is not None:
             return name
@@ -59,6 +64,8 @@ class Finder:
             for part in [item] if self.named(item) else item.split(","):
                 if not self.named(part) and re.fullmatch(r"\d*:\d*", part):
                     found += self.names[slice(*(int(n) if n else None for n in part.split(":")))]
+                elif not self.named(part) and (elements := self.elements(part)):
+                    found += elements
                 else:
                     found.append(self.one(part, option))
         return list(dict.fromkeys(found))

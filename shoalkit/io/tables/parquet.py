@@ -1,54 +1,69 @@
-"""Parquet files, a few row groups' worth at a time."""
+"""Parquet files, a part of a row group at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shoalkit.errors import InputError
-from shoalkit.io.files import InputFile
-from shoalkit.io.options import ReadOptions, check_width
-from shoalkit.io.tables.cells import Batch, Batches
-from shoalkit.io.tables.dialect import unique_names
+from shoalkit.io.files import InputFile, reading
+from shoalkit.io.options import ReadOptions
+from shoalkit.io.tables.arrow import list_lengths, saved_index
+from shoalkit.io.tables.columnar import ColumnarTable, Stored
 
-BATCH_VALUES = 2**20  # 8 MB of float64 for each thread
+HEAD_ROWS = 1024  # if this many lists have one length, all are taken to have it
 
 
-class ParquetTable:
+class ParquetTable(ColumnarTable):
+    divisible = False
+
     def __init__(self, source: InputFile, options: ReadOptions) -> None:
-        self.source, self.options = source, options
-        with self._open() as file:
-            schema = file.schema_arrow
-        check_width(source.name, len(schema))
-        self._stored = schema.names
-        self.names, self.named = unique_names(schema.names), True
-        saved = (schema.pandas_metadata or {}).get("index_columns", [])
-        self.index = [name for name in self.names if name in saved]
-        self.notes: list[str] = []
+        self.source = source
+        with reading(source.name), self._open() as file:
+            schema, groups = file.schema_arrow, range(file.num_row_groups)
+            self.starts = [0, *accumulate(file.metadata.row_group(i).num_rows for i in groups)]
+
+            def head(key: str) -> pa.Array:
+                columns = (rows[key] for rows in file.iter_batches(HEAD_ROWS, columns=[key]))
+                return next(columns, pa.array([], schema.field(key).type))
+
+            stored, index = list_lengths(schema, head), saved_index(schema)
+        super().__init__(source, options, stored, self.starts[-1])
+        self.index = [name for name in self.names if name in index]
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        with self.source.open() as stream:
-            try:
-                # Buffered reading keeps one huge row group out of memory.
-                yield pq.ParquetFile(stream, buffer_size=2**18, pre_buffer=False)
-            except pa.ArrowException as error:
-                raise InputError(f"{self.source.name} cannot be read: {error}") from None
+        with ExitStack() as stack:
+            local = self.source.local  # Arrow's own file needs no GIL
+            stream = stack.enter_context(
+                pa.OSFile(self.source.path) if local else self.source.open()
+            )
+            # Buffered reading keeps one huge row group out of memory.
+            yield pq.ParquetFile(
+                stream, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True
+            )
 
-    def batches(self, wanted: Sequence[str], text: Sequence[str], shrink: int) -> Batches:
-        stored, start = dict(zip(self.names, self._stored, strict=True)), 0
-        size = max(BATCH_VALUES // len(wanted) // shrink, 256)
+    def pieces(self, keys: Sequence[str], start: int, stop: int, size: int) -> Iterator[Stored]:
+        groups = range(self.starts.index(start), self.starts.index(stop))
         with self._open() as file:
-            for rows in file.iter_batches(size, columns=[stored[name] for name in wanted]):
-                columns = {name: rows.column(stored[name]) for name in wanted}
-                locate = partial(self._locate, start)
-                yield partial(Batch, columns, len(rows), locate, self.options.na or ())
-                start += len(rows)
+            # One thread reads a whole file for the others; a part of it is one task of many.
+            threads = stop - start == self.rows
+            for rows in file.iter_batches(size, groups, keys, use_threads=threads):
+                yield {key: rows[key] for key in keys}
 
-    def _locate(self, start: int, row: int) -> str:
-        return f"{self.source.name}, row {start + row:,}"
+    def edges(self, keys: Sequence[str]) -> Sequence[int]:
+        return self.starts
+
+    def complete(self, name: str) -> bool:
+        key, place = self.places[name]
+        with reading(self.source.name), self._open() as file:
+            paths = [column.path for column in file.schema]
+            if place is not None or key not in paths:
+                return False
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            facts = [group.column(paths.index(key)).statistics for group in groups]
+            return all(f is not None and f.has_null_count and not f.null_count for f in facts)
 
 
 read = ParquetTable

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +22,9 @@ from shoalkit.io.options import PRESETS, ReadOptions, check_width
 from shoalkit.io.output.store import BLOCK_VALUES, seal, write_rows
 from shoalkit.io.tables import encode
 from shoalkit.io.tables.cells import BadCell, Batch, Table, joined
+from shoalkit.io.tables.columnar import ColumnarTable
 from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, counts_rows, match_columns
+from shoalkit.io.tables.lazy import is_large, open_lazily
 from shoalkit.missing import numbers
 from shoalkit.progress import stage
 from shoalkit.sentinels import MAX_ROUNDING, Extremes, refuse_mostly_missing, refuse_rounding
@@ -124,8 +127,14 @@ class TableReader:
         return notes
 
     def read(self, store: Callable[[], Path]) -> xr.Dataset | Path:
-        """A small table in memory; a large one in a new store, at the path that `store` gives."""
+        """A small table in memory; a large one in its files, or in a new store at `store()`."""
         names, attrs = self._plan()
+        if isinstance(self.first, ColumnarTable) and (
+            self.sources[1:] or is_large(self.first.rows, len(names))
+        ):
+            tables: Any = self._tables()
+            if lazy := open_lazily(tables, names, attrs, self.options):
+                return lazy.assign_attrs(notes=self.notes)
         while True:
             try:
                 return self._read(store, names, attrs)
@@ -142,14 +151,18 @@ class TableReader:
                     shutil.rmtree(path := store(), ignore_errors=True)  # an earlier attempt
                     released = (held.pop(0) for _ in range(len(held)))
                     write_rows(path, map(self._narrow, chain(released, parts)), names)
-                    seal(path, "data", attrs | {"notes": self.notes})
+                    seal(path, "data", attrs | self._about_files())
                     return path
         whole = {name: np.concatenate([part[name] for part in held]) for name in held[0]}
         values = whole.pop("features")
         features = (("sample", "feature"), values.astype(self.options.dtype or values.dtype, "C"))
-        attrs = attrs | {"notes": self.notes}
+        attrs = attrs | self._about_files()
         variables = {role: ("sample", column) for role, column in whole.items()}
         return xr.Dataset({"features": features, **variables}, {"feature": names}, attrs)
+
+    def _about_files(self) -> dict[str, Any]:
+        pairs = zip(self.sources, self._counts, strict=True)
+        return {"notes": self.notes, "source_rows": [[s.name, sum(rows)] for s, rows in pairs]}
 
     def _plan(self) -> tuple[list[Any], dict[str, Any]]:
         """The names of the features, and the attributes that say how they were made."""
@@ -260,12 +273,22 @@ class TableReader:
     def _narrow(self, part: Part) -> Part:
         with np.errstate(over="ignore"):
             features = part["features"].astype(self.dtypes["features"], copy=False)
-        if not self.options.dtype and _loses(part["features"], features):
+        if not self.options.dtype and loses_digits(part["features"], features):
             raise _WrongGuess(dtypes={"features": "float64"})
         return part | {"features": features}
 
     def _batches(self, wanted: Sequence[str], text: Sequence[str], shrink: int = 1) -> Generator:
-        yield from self.first.batches(wanted, text, shrink)
+        def counted(parse: Callable[[], Batch], counts: list[int]) -> Batch:
+            counts.append((batch := parse()).rows)
+            return batch
+
+        self._counts: list[list[int]] = [[] for _ in self.sources]  # each file's batches' rows
+        for table, counts in zip(self._tables(), self._counts, strict=True):
+            with closing(table.batches(wanted, text, shrink)) as batches:
+                yield from (partial(counted, parse, counts) for parse in batches)
+
+    def _tables(self) -> Generator[Table, None, None]:
+        yield self.first
         names = self.first.names
         for source in self.sources[1:]:
             table = open_table(source, self.options, self.width, self.first)
@@ -276,7 +299,7 @@ class TableReader:
                 raise InputError(
                     f"{self.sources[0].name} and {source.name} differ in the columns {listed(odd)}"
                 )
-            yield from table.batches(wanted, text, shrink)
+            yield table
 
     def _map(
         self, work: Callable[[Batch], T], wanted: list, text: list, title: str, shrink: int = 1
@@ -327,7 +350,7 @@ def _is_proof(batch: Batch, name: str, was: str) -> bool:
     return was == "empty" or len(batch.words(name).drop_null()) >= MIN_LATE_CELLS
 
 
-def _loses(exact: np.ndarray, rounded: np.ndarray) -> bool:
+def loses_digits(exact: np.ndarray, rounded: np.ndarray) -> bool:
     """Whether rounding changed large integers, or values that lie close together far from 0."""
     if exact is rounded:
         return False

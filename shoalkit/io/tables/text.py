@@ -13,6 +13,7 @@ from pyarrow import csv
 
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile
+from shoalkit.io.formats import FORMATS
 from shoalkit.io.options import MAX_LINE, ReadOptions
 from shoalkit.io.tables.cells import MISSING, Batch, Batches
 from shoalkit.io.tables.dialect import Dialect, find_dialect, unique_names
@@ -133,6 +134,12 @@ class TextTable:
         return found
 
     def _not_text(self) -> InputError:
+        if _is_binary(self.source.head(4096)):
+            endings = " ".join(form.suffixes[0] for form in FORMATS.values() if any(form.suffixes))
+            return InputError(
+                f"{self.source.name} is a binary file, and its name tells no format that shoalkit "
+                f"reads; those end in {endings}"
+            )
         return InputError(
             f"{self.source.name} is not {self.options.text_encoding} text; if it is a table, pass "
             "--text-encoding (such as cp1252 or utf-16), or end its name as its format does"
@@ -201,6 +208,14 @@ class TextTable:
 
 
 read = TextTable
+
+
+def _is_binary(head: bytes) -> bool:
+    """Whether it has control characters, besides the zero bytes that UTF-16 and UTF-32 have."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return False
+    controls = sum(byte < 32 and byte not in b"\0\t\n\f\r\x1a" for byte in head)
+    return controls > len(head) / 100 or head.count(0) > 0.8 * len(head)
 
 
 def _count(data: bytes, character: str) -> int:
