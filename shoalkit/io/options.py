@@ -99,14 +99,16 @@ class ReadOptions(ColumnOptions):
         if self.feature_dim:
             self.feature_dim = [part for item in self.feature_dim for part in item.split(",")]
         if len(_numbers(self.not_na)) < len(self.not_na or ()):
-            raise InputError("--not-na takes a number")
+            raise InputError("--not-na takes a number", "not_na")
         if both := set(_numbers(self.na)).intersection(_numbers(self.not_na)):
             raise InputError(f"{both.pop():g} is given to both --na and --not-na")
         if self.delimiter is not None:
             words = {"tab": "\t", "\\t": "\t", "space": " "}
             self.delimiter = words.get(self.delimiter, self.delimiter)
             if len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n':
-                raise InputError("--delimiter takes one ASCII character, 'tab' or 'space'")
+                raise InputError(
+                    "--delimiter takes one ASCII character, 'tab' or 'space'", "delimiter"
+                )
         for name, choices in {
             "preset": PRESETS,
             "decimal": (".", ","),
@@ -114,10 +116,10 @@ class ReadOptions(ColumnOptions):
             "dtype": ("float32", "float64"),
         }.items():
             if getattr(self, name) not in (None, *choices):
-                raise InputError(f"--{name} takes {' or '.join(map(repr, choices))}")
+                raise InputError(f"--{name} takes {' or '.join(map(repr, choices))}", name)
         if self.skip_rows < 0 or self.max_categories < 1:
             raise InputError("--skip-rows cannot be negative, nor --max-categories below 1")
         if self.categorical and not self.encode:
-            raise InputError("--categorical has no effect without --encode")
+            raise InputError("--categorical has no effect without --encode", "categorical")
         if self.preset:
             self.label, self.dtype = self.label or "0", self.dtype or "float32"

@@ -33,7 +33,9 @@ def parse_duration(text: str, option: str) -> float:
     except (ValueError, KeyError, IndexError, OverflowError):
         seconds = 0
     if not 0 < seconds < 1e10:
-        raise InputError(f"--{option} takes a time such as 500ms, 30s, 10min or 1h, not {text!r}")
+        raise InputError(
+            f"--{option} takes a time such as 500ms, 30s, 10min or 1h, not {text!r}", option
+        )
     return seconds
 
 

@@ -79,6 +79,8 @@ def test_values_mean_what_they_do_on_the_command_line():
         (JOB + "k: [2, 20]", ", line 5: k takes one value"),
         (JOB + "drop: [[a]]", ", line 5: drop takes one value or a list"),
         (JOB + "queue: short", ", line 5: queue needs --cluster"),
+        (JOB + "delimiter: ab", ", line 5: delimiter takes one"),
+        (JOB + "label: absent", ", line 5: label: there is no column"),
         (JOB + "effort: -1", ", line 5: effort"),
         (JOB + "seed: -1", ", line 5: seed must"),
         (JOB + "threads: 0", ".*threads"),
@@ -277,3 +279,13 @@ def test_a_cluster_that_fails_is_exit_code_3():
         done = subprocess.run([*SHOALKIT, "run", "job.yaml"], env=env, capture_output=True)
     assert done.returncode == 3, done.stderr
     assert not list(Path().glob("*out.zarr*"))
+
+
+def test_every_feature_dim_counts_and_an_older_record_of_one_stays_current(run):
+    text = "command: kmeans\ninputs: sst_2023.nc\noutput: out.zarr\nk: 2\ninit: random\n"
+    assert run(text + "feature-dim: [lat, lon]")["n_features"] == 18 * 36
+    assert run(text + "feature-dim: time", "--overwrite")["n_features"] == 12
+    record = json.loads(Path(".out.zarr.job").read_text())
+    record["settings"]["feature_dim"] = "time"  # as release 0.1.0 wrote it
+    Path(".out.zarr.job").write_text(json.dumps(record))
+    assert run(text + "feature-dim: time")["current"]

@@ -142,7 +142,7 @@ class _Choice:
         for role, name in self.roles.items():
             if not set(found[name].dims) <= set(rows):
                 raise InputError(
-                    f"--{role}: {name!r} is not on the dimensions {listed(list(rows))}"
+                    f"--{role}: {name!r} is not on the dimensions {listed(list(rows))}", role
                 )
             data[role] = file.role(name, role).variable.set_dims(rows)
         if self.ours:
@@ -203,7 +203,9 @@ def _named(dims: list[Hashable], asked: str) -> Hashable:
         return asked
     if asked.removeprefix("-").isdecimal() and -len(dims) <= int(asked) < len(dims):
         return dims[int(asked)]
-    raise InputError(f"--feature-dim: the data has only the dimensions {listed(dims)}")
+    raise InputError(
+        f"--feature-dim: the data has only the dimensions {listed(dims)}", "feature_dim"
+    )
 
 
 def _names(data: xr.Dataset) -> list[str] | None:

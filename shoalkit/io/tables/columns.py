@@ -56,7 +56,9 @@ class Finder:
             return name
         if re.fullmatch(r"-?\d+", given) and -len(self.names) <= int(given) < len(self.names):
             return self.names[int(given)]
-        raise InputError(f"--{option}: there is no column {given!r}, only {listed(self.names, 40)}")
+        raise InputError(
+            f"--{option}: there is no column {given!r}, only {listed(self.names, 40)}", option
+        )
 
     def many(self, given: Sequence[str] | None, option: str) -> list[str]:
         found: list[str] = []

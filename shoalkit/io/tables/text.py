@@ -68,7 +68,7 @@ class TextTable:
         try:
             encoding = codecs.lookup(self.options.text_encoding).name
         except LookupError as error:
-            raise InputError(f"--text-encoding: {error}") from None
+            raise InputError(f"--text-encoding: {error}", "text_encoding") from None
         line = 1 + self.options.skip_rows + skip
         with self.source.open() as stream:
             file = io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)

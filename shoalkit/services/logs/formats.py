@@ -147,7 +147,7 @@ def seconds(column: pa.Array, time_format: str | None, decimal: str | None = Non
             try:
                 moments = pd.to_datetime(words, format=form, errors="coerce", utc=True)
             except (ValueError, re.error) as error:
-                raise InputError(f"--time-format: {error}") from None
+                raise InputError(f"--time-format: {error}", "time_format") from None
             times[left] = (moments.dt.tz_localize(None) - EPOCH).dt.total_seconds()
     return np.append(times, np.nan)[coded.indices.fill_null(-1).to_numpy()]
 

@@ -198,7 +198,7 @@ def _blocks(source: InputFile, encoding: str) -> Generator[bytes, None, None]:
         try:
             plain = codecs.lookup(encoding).name == "utf-8"
         except LookupError as error:
-            raise InputError(f"--text-encoding: {error}") from None
+            raise InputError(f"--text-encoding: {error}", "text_encoding") from None
         file: Any = stream if plain else io.TextIOWrapper(stream, encoding, "replace")
         as_bytes: Any = bytes if plain else str.encode
         block = as_bytes(file.read(BLOCK_BYTES)).removeprefix(codecs.BOM_UTF8)
