@@ -20,10 +20,10 @@ from benchmarks.common import header, mixture, row, timed
 from shoalkit import KMeans, open_cluster
 from shoalkit.runtime.balance.balancer import LoadBalancer, WorkStealer
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, block_edges, frozen
+from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, BlockSource, Pieces, block_edges, frozen
 from shoalkit.runtime.tasks import Tasks
 
-CASES = ("slow", "skewed", "balanced", "scaling", "tasks")
+CASES = ("slow", "skewed", "balanced", "scaling", "threads", "tasks")
 K, D = 64, 28
 
 
@@ -31,11 +31,11 @@ class Stealing(Runtime):
     """A future for each block, placed and stolen by Dask. Each worker keeps its blocks' bounds."""
 
     def __init__(self, client, rows):
-        self.client, self.n_rows, self.n_columns = client, *rows.shape
-        self.dtype, self.busy, self.moves, self.name = rows.dtype, {}, [], uuid.uuid4().hex
+        self.client, self.name = client, uuid.uuid4().hex
         self.starts = np.cumsum([0, *rows.chunks[0]]).tolist()
+        pieces = Pieces(self.starts, {}, rows.dtype, held=False)
+        super().__init__(BlockSource(np.array(self.starts), pieces, None), rows.shape[1])
         self.futures = sorted(futures_of(rows.persist()), key=lambda future: future.key[1])
-        self.n_blocks = len(self.futures)
 
     def reduce(self, name, work, merge):
         def task(rows, index, start, fit=self.name):
@@ -62,7 +62,7 @@ def static():
 
 def stealing(client):
     return patch(
-        "shoalkit.clustering.base.estimator.start_runtime", lambda X, *_: Stealing(client, X)
+        "shoalkit.clustering.base.estimator.start_runtime", lambda X, *_, **__: Stealing(client, X)
     )
 
 
@@ -97,25 +97,26 @@ def store(n):
         yield da.from_zarr(folder)
 
 
-def compare(case, client, data, fit, repeats):
+def compare(case, methods, data, fit, repeats):
     """The methods take turns, and each one's median counts."""
-    methods, times = (static, nullcontext, lambda: stealing(client)), []
-    for _ in range(repeats):
-        for method in methods:
-            rows = data()
-            with method():
-                times.append(timed(lambda rows=rows: fit(rows))[0])
-            del rows
-    fixed, ours, stolen = np.median(np.reshape(times, (repeats, -1)), axis=0)
-    row(case, fixed, ours, stolen, fixed / ours, fixed / stolen)
+    times = []
+    for method in methods * repeats:
+        rows = data()
+        with method():
+            times.append(timed(partial(fit, rows))[0])
+        del rows
+    fixed, *others = np.median(np.reshape(times, (repeats, -1)), axis=0)
+    row(case, fixed, *(f"{seconds:.3g} ({fixed / seconds:.2f}x)" for seconds in others))
 
 
-def balancing(cases, stored, fit, repeats):
+def balancing(cases, stored, fit, repeats, with_dask=False):
     title = f"{len(stored):,} x {D}, k={K}: seconds for a fit, and speed-up over static placement"
-    header(title, "case", "static", "shoalkit", "Dask stealing", "shoalkit", "Dask stealing")
+    header(title, "case", "static", "shoalkit", *["Dask stealing"] * with_dask)
     with open_cluster("local", threads=2) as client:
+        client.wait_for_workers(2)
+        methods = [static, nullcontext, *[partial(stealing, client)] * with_dask]
         (first, pid), (second, _) = client.run(os.getpid).items()
-        fit(stored[:400_000], 2)
+        fit(stored[:400_000], 10)
 
         def skewed():
             cut = round(0.9 * stored.numblocks[0])
@@ -127,14 +128,14 @@ def balancing(cases, stored, fit, repeats):
 
         if "slow" in cases:
             with slowed(pid):
-                compare("one worker 4x slower", client, lambda: stored, fit, repeats)
+                compare("one worker 4x slower", methods, lambda: stored, fit, repeats)
         if "skewed" in cases:
-            compare("90% of the rows on one", client, skewed, fit, repeats)
+            compare("90% of the rows on one", methods, skewed, fit, repeats)
         if "balanced" in cases:
-            compare("balanced", client, lambda: stored, fit, repeats)
+            compare("balanced", methods, lambda: stored, fit, repeats)
 
 
-def scaling(stored, fit, repeats):
+def scaling(cases, stored, fit, repeats):
     header(f"{len(stored):,} x {D}, k={K}: seconds for a fit", "on", "one", "two", "speed-up")
 
     def turns(*runs):
@@ -146,12 +147,14 @@ def scaling(stored, fit, repeats):
         with client.as_current():
             fit(rows, **settings)
 
-    with open_cluster("local", threads=1) as one, open_cluster("local", threads=2) as two:
-        for client in (one, two):
-            on(client, stored[:400_000], passes=2)
-        row("Dask workers", *turns(partial(on, one), partial(on, two)))
-    fit(stored[:400_000], 2)
-    row("threads", *turns(partial(fit, stored, n_jobs=1), partial(fit, stored, n_jobs=2)))
+    if "scaling" in cases:
+        with open_cluster("local", threads=1) as one, open_cluster("local", threads=2) as two:
+            for client in (one, two):
+                on(client, stored[:400_000], passes=10)
+            row("Dask workers", *turns(partial(on, one), partial(on, two)))
+    if "threads" in cases:
+        fit(stored[:400_000], 10)
+        row("threads", *turns(partial(fit, stored, n_jobs=1), partial(fit, stored, n_jobs=2)))
 
 
 def uneven_tasks():
@@ -177,18 +180,19 @@ def main():
     parser.add_argument("--rows", type=int, help="default: 4,000,000, and 11,000,000 for scaling")
     parser.add_argument("--passes", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--dask-stealing", action="store_true", help="time that too")
     options = parser.parse_args()
     cases, start = options.cases or CASES, mixture(K, D)
 
     def fit(rows, passes=options.passes, n_jobs=None):
         return KMeans(K, init=start, tol=0, max_iter=passes, n_jobs=n_jobs).fit(rows)
 
-    if set(cases) - {"scaling", "tasks"}:
+    if set(cases) - {"scaling", "threads", "tasks"}:
         with store(options.rows or 4_000_000) as stored:
-            balancing(cases, stored, fit, options.repeats)
-    if "scaling" in cases:
+            balancing(cases, stored, fit, options.repeats, options.dask_stealing)
+    if {"scaling", "threads"} & set(cases):
         with store(options.rows or 11_000_000) as stored:
-            scaling(stored, fit, options.repeats)
+            scaling(cases, stored, fit, options.repeats)
     if "tasks" in cases:
         uneven_tasks()
 

@@ -11,6 +11,9 @@ from shoalkit.runtime.data.blocks import Block, BlockSource, Merge, T, Work
 class Runtime(ABC):
     """Runs passes over an array's blocks. As a context manager, it frees them at the end."""
 
+    # Work should split a larger result over several passes. A thread holds three while it merges.
+    max_result_bytes = 2**23
+
     def __init__(self, source: BlockSource, n_columns: int) -> None:
         self.source, self.n_columns = source, n_columns
         self.n_rows, self.n_blocks = int(source.edges[-1]), len(source.edges) - 1

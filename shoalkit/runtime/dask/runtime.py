@@ -28,6 +28,8 @@ START_POLL_SECONDS, START_GRACE_SECONDS = 0.2, 2.0
 
 
 class DaskRuntime(Runtime):
+    max_result_bytes = 2**25  # every pass sends its job again, so fewer and larger ones are quicker
+
     def __init__(
         self, source: BlockSource, n_columns: int, client: Any, budget: int | None
     ) -> None:
