@@ -232,7 +232,9 @@ PACKED = {
 @pytest.mark.parametrize("name", PACKED)
 def test_containers_whole_and_cut_short(read, name):
     np.testing.assert_array_equal(read(PACKED[name], name)["features"], X)
-    with pytest.raises(InputError, match=f"{re.escape(name)} (is cut short|cannot be read)"):
+    with pytest.raises(
+        InputError, match=f"{re.escape(name)} (is cut short|(is damaged or )?cannot be read)"
+    ):
         read(PACKED[name][:-20], name)
 
 
