@@ -2,86 +2,126 @@
 
 import argparse
 import time
+import warnings
+from functools import partial
 
 import faiss
 import numpy as np
 import sklearn.cluster
 
-from benchmarks.common import header, mixture, objective, resampled_higgs, row, timed, uniform
+from benchmarks.common import header, objective, row, timed
+from benchmarks.data import load
 from shoalkit import KMeans
 
-# Data, rows, columns, k, type, and whether to run to convergence rather than 20 iterations.
+# Data, k, type, and whether to run to convergence rather than for STEPS iterations.
 CASES = [
-    (mixture, 100_000, 3, 2, "float32", False),
-    (uniform, 100_000, 3, 64, "float64", True),
-    (resampled_higgs, 100_000, 18, 8, "float64", False),
-    (mixture, 100_000, 28, 2, "float32", False),
-    (mixture, 100_000, 28, 8, "float32", True),
-    (resampled_higgs, 100_000, 28, 256, "float32", False),
-    (uniform, 100_000, 128, 8, "float32", False),
-    (mixture, 200_000, 128, 256, "float32", False),
-    (mixture, 200_000, 128, 64, "float64", False),
-    (resampled_higgs, 300_000, 18, 64, "float32", True),
-    (uniform, 500_000, 28, 64, "float32", False),
-    (mixture, 500_000, 18, 256, "float64", False),
-    (uniform, 1_000_000, 18, 2, "float64", False),
-    (resampled_higgs, 1_000_000, 28, 8, "float32", True),
-    (mixture, 2_000_000, 3, 8, "float32", False),
-    (mixture, 2_000_000, 28, 8, "float32", False),
-    (mixture, 2_000_000, 28, 64, "float32", False),
-    (resampled_higgs, 5_000_000, 18, 2, "float32", False),
-    (mixture, 11_000_000, 28, 8, "float32", False),
+    ("mixture-100000x3", 2, "float32", False),
+    ("uniform-100000x3", 64, "float64", True),
+    ("higgs-100000x18", 8, "float64", False),
+    ("mixture-100000x28", 2, "float32", False),
+    ("mixture-100000x28", 8, "float32", True),
+    ("higgs-100000x28", 256, "float32", False),
+    ("uniform-100000x128", 8, "float32", False),
+    ("mixture-200000x128", 256, "float32", False),
+    ("mixture-200000x128", 64, "float64", False),
+    ("higgs-300000x18", 64, "float32", True),
+    ("uniform-500000x28", 64, "float32", False),
+    ("mixture-500000x18", 256, "float64", False),
+    ("uniform-1000000x18", 2, "float64", False),
+    ("higgs-1000000x28", 8, "float32", True),
+    ("mixture-2000000x3", 8, "float32", False),
+    ("mixture-2000000x28", 8, "float32", False),
+    ("mixture-2000000x28", 64, "float32", False),
+    ("higgs-5000000x18", 2, "float32", False),
+    ("mixture-11000000x28", 8, "float32", False),
+    ("mixture-150000x100", 130, "float32", False),
+    ("uniform-150000x100", 130, "float32", False),
+    ("patches", 512, "float32", False),
+    ("tokens", 256, "float32", False),
+    # Shapes on which nothing was tuned.
+    ("mixture-400000x45", 20, "float32", False),
+    ("mixture-120000x700", 50, "float32", False),
+    ("higgs-250000x11", 1000, "float32", False),
+    ("mixture-130000x75", 90, "float64", True),
+    ("bert_tokens", 100, "float32", False),
 ]
+STEPS = 20
+WARM_UP_ROWS, WARM_UP_STEPS = 100_000, 8  # enough for each library to load all its code
+# Every library gets as many repeats as the slowest can make in this many seconds, up to five.
+REPEAT_SECONDS, MAX_REPEATS = 1.5, 5
 
 
-def peers():
-    found = {"scikit-learn": sklearn.cluster.KMeans}
+def estimator_fit(kind, X, start, steps):
+    settings = {"max_iter": steps, "tol": 0} if steps else {}
+    model = kind(len(start), init=start, **settings).fit(X)
+    return model.cluster_centers_, model.n_iter_
+
+
+def faiss_fit(X, start, steps):
+    """On all rows, which it does not label at the end."""
+    model = faiss.Kmeans(X.shape[1], len(start), niter=steps, max_points_per_centroid=len(X))
+    model.train(X, init_centroids=start.astype(np.float32))
+    return model.centroids, steps
+
+
+def libraries():
+    kinds = {"ours": KMeans, "scikit-learn": partial(sklearn.cluster.KMeans, n_init=1)}
     try:
         import sklearnex.cluster
+
+        kinds["intelex"] = partial(sklearnex.cluster.KMeans, n_init=1)
     except ImportError:  # built for x86 only
-        return found
-    return found | {"intelex": sklearnex.cluster.KMeans}
+        pass
+    return {name: partial(estimator_fit, kind) for name, kind in kinds.items()} | {
+        "faiss": faiss_fit
+    }
 
 
-def faiss_fit(X, start, iterations):
-    """On all rows. faiss has neither float64 nor a tolerance, so it gets our iteration count."""
-    k, d = start.shape
-    model = faiss.Kmeans(d, k, niter=iterations, max_points_per_centroid=len(X))
-    model.train(np.asarray(X, np.float32), init_centroids=np.asarray(start, np.float32))
-
-
-def compare(X, k, converge):
+def compare(fits, X, k, converge):
+    """Each library's best time and its result. They take turns, so that all see the same load."""
     start = X[np.random.default_rng(0).choice(len(X), k, replace=False)]
-    settings = {"init": start} if converge else {"init": start, "max_iter": 20, "tol": 0}
-    KMeans(k, **settings).fit(X[:20_000])
-
-    def measure(call):
-        time.sleep(0.2)  # the previous library's threads spin for a while
-        return timed(call, repeats=5, enough=0.5)
-
-    seconds, ours = measure(lambda: KMeans(k, **settings).fit(X))
-    times, models = {}, {}
-    for name, kind in peers().items():
-        times[name], models[name] = measure(lambda kind=kind: kind(k, n_init=1, **settings).fit(X))
-    times["faiss"], _ = measure(lambda: faiss_fit(X, start, ours.n_iter_))
-    reference = objective(X, models["scikit-learn"].cluster_centers_)
-    iterations = "/".join(str(model.n_iter_) for model in (ours, *models.values()))
-    return seconds, times, iterations, ours.inertia_ / reference - 1
+    times, results, narrow = {name: [] for name in fits}, {}, X.astype(np.float32, copy=False)
+    for repeat in range(MAX_REPEATS):
+        for name, fit in fits.items():
+            rows, steps = X, None if converge else STEPS
+            if name == "faiss":  # which has neither float64 nor a tolerance
+                rows, steps = narrow, results["ours"][1]
+            if not repeat:
+                fit(rows[:WARM_UP_ROWS], start, WARM_UP_STEPS)
+            time.sleep(0.1)  # the previous fit's threads spin for a while
+            seconds, results[name] = timed(partial(fit, rows, start, steps))
+            times[name].append(seconds)
+        if max(map(sum, times.values())) > REPEAT_SECONDS:
+            break
+    return {name: min(seconds) for name, seconds in times.items()}, results
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", type=int, help="positions in the list; default all")
-    chosen = [CASES[i] for i in parser.parse_args().cases] or CASES
-    names = [*peers(), "faiss"]
-    columns = ["iterations", "ours (s)", *names, "fastest / ours", "objective vs scikit-learn"]
-    header(__doc__, "stand-in", "rows x columns", "k", "type", *columns)
+    parser.add_argument("cases", nargs="*", help="positions in the list, or parts of data names")
+    parser.add_argument("--peers", nargs="+", help="only these; default all")
+    options = parser.parse_args()
+    words = [word for word in options.cases if not word.isdigit()]
+    chosen = [
+        case
+        for i, case in enumerate(CASES)
+        if not options.cases or str(i) in options.cases or any(word in case[0] for word in words)
+    ]
+    fits = libraries()
+    fits = {name: fits[name] for name in ["ours", *options.peers]} if options.peers else fits
+    warnings.simplefilter("ignore")  # that a fit ends on max_iter
+    columns = [*fits, "fastest / ours", "objective / lowest peer's - 1"]
+    header(__doc__, "data", "k", "type", "iterations", *columns)
     ratios = []
-    for make, n, d, k, dtype, converge in chosen:
-        seconds, times, iterations, excess = compare(make(n, d, np.dtype(dtype)), k, converge)
-        ratios.append(min(times.values()) / seconds)
-        case = make.__name__, f"{n:,} x {d}", k, dtype
-        row(*case, iterations, seconds, *times.values(), ratios[-1], f"{excess:+.0e}")
+    for data, k, dtype, converge in chosen:
+        X = load(data).astype(dtype, copy=False)
+        times, results = compare(fits, X, k, converge)
+        ours, *theirs = (objective(X, centers) for centers, _ in results.values())
+        seconds, *others = times.values()
+        ratios.append(min(others) / seconds)
+        iterations = "/".join(dict.fromkeys(str(steps) for _, steps in results.values()))
+        excess = f"{ours / min(theirs) - 1:+.0e}"
+        row(data, k, dtype, iterations, *times.values(), ratios[-1], excess)
     print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.2f}, lowest {min(ratios):.2f}")
 
 
