@@ -8,27 +8,31 @@ overflows however near m is to 1. A batch is worked in the rows' type, and added
 import numpy as np
 from numpy import ndarray
 
-from shoalkit.kernels.jit import helper, kernel
+from shoalkit.kernels.jit import borrowing_helper, kernel
 from shoalkit.kernels.simd import (
     LANES,
     TILE,
     exp2,
     fma,
+    line_items,
     load,
     log2,
     maximum,
     minimum,
+    n_lanes,
     prefetch,
-    splat,
     sqrt,
     store,
     total,
     where,
+    zeros,
 )
 from shoalkit.kernels.tiles import fill_tile
 
 BATCH = 256  # rows whose memberships are held at once, few enough to stay in the cache
-SPAN = 2 * LANES  # rows in a vector: two registers, so that their latencies overlap
+# Rows are summed in vectors of one size on every CPU, so that the sums round alike. The rest is
+# done lane by lane, in at least two registers so that their latencies overlap.
+SUM_BYTES, SPAN_BYTES = 64, max(64, 8 * LANES)
 # Weighted sums over rows: of 1, u^m d^2, u^2, -u ln u and u^2 d^2.
 TOTALS = MASS, OBJECTIVE, CRISPNESS, ENTROPY, COMPACTNESS = range(5)
 
@@ -52,10 +56,10 @@ def fuzzy_pass(
     """
     (n, d), k, width = rows.shape, len(centers), frame.shape[1]
     fours, stride = (k + 3) // 4 * 4, (width + 1) * TILE
-    space = np.empty(BATCH * (width + fours + 2) + LANES * LANES + 16, rows.dtype)
+    space = np.empty(BATCH * (width + fours + 7) + LANES * LANES + 16, rows.dtype)
     space = space[(64 - np.int64(space.ctypes.data) % 64) // rows.itemsize :]
-    mass, tiles = space, space[BATCH:]
-    table, square = space[BATCH * (width + 2) :], space[BATCH * (width + fours + 2) :]
+    terms, mass, tiles = space, space[5 * BATCH :], space[6 * BATCH :]
+    table, square = space[BATCH * (width + 7) :], space[BATCH * (width + fours + 7) :]
     near_frame, packed = np.empty((2, width), rows.dtype), np.empty((d, fours), rows.dtype)
     picks = np.empty(BATCH + TILE, np.int64)
     for f in range(width):
@@ -68,14 +72,14 @@ def fuzzy_pass(
             packed[f, j] *= near_frame[1, f]
 
     # Powers below 2^least are dropped, well before they would become slow subnormal numbers.
-    least, zero = -80.0 if rows.itemsize == 4 else -800.0, splat(rows.dtype.type(0), SPAN)
+    least, zero = -80.0 if rows.itemsize == 4 else -800.0, zeros(rows, SPAN_BYTES)
     floor = 2.0 ** (least * (1 - 1 / m))
     for start in range(0, n, BATCH):
         count = min(BATCH, n - start)
         heaviest = _weigh(weights, start, count, mass)
         for i in range(BATCH + TILE):
             picks[i] = min(start + i, n - 1)
-        for first in range(0, count, SPAN):
+        for first in range(0, count, n_lanes(zero)):
             tile = tiles[first // TILE * stride + first % TILE :]
             if first % TILE == 0:
                 fill_tile(rows, picks, first, near_frame, square, tile)
@@ -83,27 +87,32 @@ def fuzzy_pass(
             nearest = _distances(tile, packed, frame, column, zero)
             whole, squares, logs, spread = _ratios(column, k, nearest, m, floor, sums.size > 0)
 
-            weight = where(nearest == nearest, load(mass, first, SPAN), 0)
+            weight = where(nearest == nearest, load(mass, first, zero), 0)
             usable, log_whole = weight > 0, log2(whole)
             factor = exp2(maximum(log_whole * -m, least)) * weight
-            totals[MASS] += total(weight) * heaviest
-            totals[OBJECTIVE] += total(where(usable, factor * whole * nearest, 0)) * heaviest
+            store(terms, MASS * BATCH + first, weight)
+            store(terms, OBJECTIVE * BATCH + first, where(usable, factor * whole * nearest, 0))
             if sums.size:
                 for f in range(d):
-                    store(tile, f * TILE, where(usable, load(tile, f * TILE, SPAN) * factor, 0))
+                    store(tile, f * TILE, where(usable, load(tile, f * TILE, zero) * factor, 0))
                 store(tile, d * TILE, where(usable, factor, 0))
                 continue
             part, entropy = weight / (whole * whole), (log_whole - logs / whole) * np.log(2.0)
-            totals[CRISPNESS] += total(where(usable, squares * part, 0)) * heaviest
-            totals[ENTROPY] += total(where(usable, entropy * weight, 0)) * heaviest
-            totals[COMPACTNESS] += total(where(usable, spread * part, 0)) * heaviest
+            store(terms, CRISPNESS * BATCH + first, where(usable, squares * part, 0))
+            store(terms, ENTROPY * BATCH + first, where(usable, entropy * weight, 0))
+            store(terms, COMPACTNESS * BATCH + first, where(usable, spread * part, 0))
             if shares.size:
                 store(square, 0, whole + nearest * 0)  # NaN for a row that is not finite
-                for i in range(min(SPAN, count - first)):
+                for i in range(min(n_lanes(zero), count - first)):
                     for j in range(k):
                         shares[start + first + i, j] = column[j * BATCH + i] / square[i]
+        for line in range(OBJECTIVE + 1 if sums.size else len(totals)):
+            added = zeros(rows, SUM_BYTES)
+            for first in range(0, count, n_lanes(added)):
+                added = added + load(terms, line * BATCH + first, added)
+            totals[line] += total(added) * heaviest
         if sums.size:
-            _accumulate(tiles, stride, table, count, heaviest, sums, zero, rows, start + BATCH)
+            _accumulate(tiles, stride, table, count, heaviest, sums, rows, start + BATCH)
 
     for j in range(len(sums)):
         for f in range(d):
@@ -111,7 +120,7 @@ def fuzzy_pass(
             sums[j, f] = sums[j, f] / near_frame[1, f] - offset * sums[j, d]
 
 
-@helper
+@borrowing_helper
 def _weigh(weights: ndarray, start: int, count: int, mass: ndarray) -> float:
     """Fill `mass` with a batch's weights over the largest, which float32 can hold; give that."""
     heaviest = 1e-300 if weights.size else 1.0
@@ -125,7 +134,7 @@ def _weigh(weights: ndarray, start: int, count: int, mass: ndarray) -> float:
     return heaviest
 
 
-@helper
+@borrowing_helper
 def _distances(
     tile: ndarray, packed: ndarray, frame: ndarray, table: ndarray, zero: ndarray
 ) -> ndarray:
@@ -134,7 +143,7 @@ def _distances(
     for j in range(0, packed.shape[1], 4):
         a = b = c = e = zero
         for f in range(len(packed)):
-            x, at = load(tile, f * TILE, SPAN), np.uint64(j)
+            x, at = load(tile, f * TILE, zero), np.uint64(j)
             if frame[1, f]:
                 p, q = x - packed[f, at], x - packed[f, at + np.uint64(1)]
                 r, s = x - packed[f, at + np.uint64(2)], x - packed[f, at + np.uint64(3)]
@@ -149,7 +158,7 @@ def _distances(
     return nearest + broken
 
 
-@helper
+@borrowing_helper
 def _ratios(
     table: ndarray, k: int, nearest: ndarray, m: float, floor: float, stepping: bool
 ) -> tuple[ndarray, ndarray, ndarray, ndarray]:
@@ -163,7 +172,7 @@ def _ratios(
     by_squaring = stepping and halves < 256 and abs(2 * power - halves) < 1e-12 * power
     whole = squares = logs = spread = zero = where(nearest < 0, nearest, 0)
     for j in range(k):
-        squared = load(table, j * BATCH, SPAN)
+        squared = load(table, j * BATCH, zero)
         ratio = where(squared > nearest, nearest / squared, 1)
         faint, ratio = ratio < floor, maximum(ratio, floor)
         if by_squaring:
@@ -183,7 +192,7 @@ def _ratios(
     return whole, squares, logs, spread
 
 
-@helper
+@borrowing_helper
 def _accumulate(
     tiles: ndarray,
     stride: int,
@@ -191,7 +200,6 @@ def _accumulate(
     count: int,
     scale: float,
     sums: ndarray,
-    zero: ndarray,
     rows: ndarray,
     following: int,
 ) -> None:
@@ -199,20 +207,19 @@ def _accumulate(
 
     Its operands are in the cache, so the rows from `following` on are prefetched meanwhile.
     """
-    k, line = len(sums), 64 // rows.itemsize
+    k, line, zero = len(sums), line_items(rows), zeros(rows, SUM_BYTES)
     ahead, last = following * rows.shape[1], (following + BATCH) * rows.shape[1]
     for j in range(0, k, 4):
         for f in range(sums.shape[1]):
             a = b = c = e = zero
-            for i in range(0, count, SPAN):
-                for _ in range(rows.itemsize // 4):
-                    prefetch(rows, min(ahead, last))
-                    ahead += line
-                x = load(tiles, (i & -TILE) * (stride // TILE) + f * TILE + (i & TILE - 1), SPAN)
-                a = fma(x, load(table, j * BATCH + i, SPAN), a)
-                b = fma(x, load(table, (j + 1) * BATCH + i, SPAN), b)
-                c = fma(x, load(table, (j + 2) * BATCH + i, SPAN), c)
-                e = fma(x, load(table, (j + 3) * BATCH + i, SPAN), e)
+            for i in range(0, count, n_lanes(zero)):
+                prefetch(rows, min(ahead, last))
+                ahead += line
+                x = load(tiles, (i & -TILE) * (stride // TILE) + f * TILE + (i & TILE - 1), zero)
+                a = fma(x, load(table, j * BATCH + i, zero), a)
+                b = fma(x, load(table, (j + 1) * BATCH + i, zero), b)
+                c = fma(x, load(table, (j + 2) * BATCH + i, zero), c)
+                e = fma(x, load(table, (j + 3) * BATCH + i, zero), e)
             sums[np.uint64(j), f] += total(a) * scale
             if j + 1 < k:
                 sums[np.uint64(j + 1), f] += total(b) * scale

@@ -23,6 +23,7 @@ DIRECTION_SAMPLE = 128  # centres from which the leading directions are estimate
 # The share of the centres' spread that 4 leading directions may leave, and that 8 may. With more
 # left, boxes rule out too few groups to repay the projection.
 MAX_LEFT_BY_FOUR, MAX_LEFT_BY_EIGHT = 0.1, 0.25
+ENCODED_AT_ONCE = 4096  # centres; this bounds the memory for their residuals
 BATCH_VALUES = 2**15  # a batch of rows, their residuals and codes then fit in a 512 kB cache
 
 
@@ -46,7 +47,13 @@ class CenterIndex:
         self._points = _aligned_zeros((k, width), np.float32)
         terms = np.empty((LEADING + len(self._basis), k), np.float32)
         codes = np.empty((k, width), np.uint8)
-        encode_centers(centers, center_frame, self._basis, self._points, terms, codes)
+        for first in range(0, k, ENCODED_AT_ONCE):
+            part = slice(first, first + ENCODED_AT_ONCE)
+            some = terms[:, part].copy()
+            encode_centers(
+                centers[part], center_frame, self._basis, self._points[part], some, codes[part]
+            )
+            terms[:, part] = some
 
         size = (
             32 * math.ceil(math.sqrt(k) / 64) if leading else min(CACHED_SCORES // 4, k + -k % 32)

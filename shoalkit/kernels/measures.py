@@ -61,10 +61,12 @@ def tally(
     labels: ndarray,
     totals: ndarray,
     each: ndarray,
+    closest: ndarray,
 ) -> None:
     """Add each cluster's rows, weight, squared distances and distances to `totals` (k, 4).
 
-    Unless `each` is empty, it takes every labelled row's squared distance.
+    Unless `each` is empty, it takes every labelled row's squared distance. `closest` (k, 2) is
+    lowered to the squared distance and position of each cluster's nearest row that has weight.
     """
     (n, d), squares = rows.shape, np.empty(CACHED_ROWS, np.float64)
     lengths, ahead = np.empty(CACHED_ROWS, np.float64), PREFETCH_BYTES // rows.itemsize
@@ -86,6 +88,8 @@ def tally(
                 totals[j, 1] += weight
                 totals[j, 2] += weight * squares[at]
                 totals[j, 3] += weight * lengths[at]
+                if squares[at] < closest[j, 0] and weight > 0:
+                    closest[j, 0], closest[j, 1] = squares[at], start + at
                 if each.size:
                     each[place] = squares[at]
 

@@ -30,13 +30,13 @@ from shoalkit.kernels.simd import (
     TILE,
     WIDE,
     bits,
-    fma,
     from_bfloat,
     load,
     lowest_bit,
     maximum,
     minimum,
     prefetch,
+    quick_fma,
     smallest,
     splat,
     sqrt,
@@ -155,7 +155,7 @@ def rank_tiles(
         stale |= _commit(rows, weights, order, first, np.int64(TILE), found, state)
 
         norm = load(found, NORM, TILE)
-        base = where(norm < FAR_ROW, fma(norm, 1 - 7 * growth, -1e-30), -np.inf)
+        base = where(norm < FAR_ROW, quick_fma(norm, 1 - 7 * growth, -1e-30), -np.inf)
         near = load(found, NEAR, TILE) * (1 + 4 * ROUNDOFF)
         for at in range(count):
             far = sqrt(maximum(load(work.scores, at * TILE, TILE) + base, 0))

@@ -11,12 +11,12 @@ from shoalkit.kernels.jit import borrowing_helper, kernel
 from shoalkit.kernels.simd import (
     WIDE,
     cast,
-    fma,
     largest,
     load,
     load_first,
     low_bytes,
     maximum,
+    quick_fma,
     splat,
     store,
     swap,
@@ -50,7 +50,7 @@ def enter(rows: ndarray, i: int, frame: ndarray, points: ndarray, at: int) -> np
         point = (cast(values, frame) - load(frame, f, PAD)) * load(frame, width + f, PAD)
         narrow = cast(point, points)
         store(points, at * width + f, narrow)
-        squares = fma(narrow, narrow, squares)
+        squares = quick_fma(narrow, narrow, squares)
     return total(squares)
 
 
@@ -62,18 +62,21 @@ def project(points: ndarray, at: int, basis: ndarray, terms: ndarray, residuals:
         a = b = c = e = splat(np.float32(0), PAD)
         for f in range(0, width, PAD):
             x, to = load(points, at * width + f, PAD), first * width + f
-            a, b = fma(x, load(basis, to, PAD), a), fma(x, load(basis, to + width, PAD), b)
-            c = fma(x, load(basis, to + 2 * width, PAD), c)
-            e = fma(x, load(basis, to + 3 * width, PAD), e)
+            a, b = (
+                quick_fma(x, load(basis, to, PAD), a),
+                quick_fma(x, load(basis, to + width, PAD), b),
+            )
+            c = quick_fma(x, load(basis, to + 2 * width, PAD), c)
+            e = quick_fma(x, load(basis, to + 3 * width, PAD), e)
         p, q, r, s = total(a), total(b), total(c), total(e)
         line, column = np.uint64(LEADING + first), np.uint64(at)
         terms[line, column], terms[line + np.uint64(1), column] = p, q
         terms[line + np.uint64(2), column], terms[line + np.uint64(3), column] = r, s
         for f in range(0, width, PAD):
             x, to = load(source, at * width + f, PAD), first * width + f
-            x = fma(load(basis, to + width, PAD), -q, fma(load(basis, to, PAD), -p, x))
-            x = fma(load(basis, to + 2 * width, PAD), -r, x)
-            store(residuals, at * width + f, fma(load(basis, to + 3 * width, PAD), -s, x))
+            x = quick_fma(load(basis, to + width, PAD), -q, quick_fma(load(basis, to, PAD), -p, x))
+            x = quick_fma(load(basis, to + 2 * width, PAD), -r, x)
+            store(residuals, at * width + f, quick_fma(load(basis, to + 3 * width, PAD), -s, x))
         source = residuals
 
 
@@ -108,7 +111,7 @@ def round_off(residuals: ndarray, at: int, terms: ndarray, codes: ndarray) -> No
         rounded = x + large
         store(codes, at * width + f, low_bytes(rounded))
         error = x - (rounded - large)
-        squares = fma(error, error, squares)
+        squares = quick_fma(error, error, squares)
     terms[ERROR, np.uint64(at)] = np.sqrt(total(squares))
 
 
@@ -177,7 +180,7 @@ def leading_directions(points: ndarray, basis: ndarray, left: ndarray) -> None:
 def _dot(a: ndarray, i: int, b: ndarray, j: int) -> float:
     width, products = a.shape[1], splat(0.0, PAD)
     for f in range(0, width, PAD):
-        products = fma(load(a, i * width + f, PAD), load(b, j * width + f, PAD), products)
+        products = quick_fma(load(a, i * width + f, PAD), load(b, j * width + f, PAD), products)
     return total(products)
 
 
@@ -187,4 +190,4 @@ def _add(a: ndarray, i: int, b: ndarray, j: int, factor: float) -> None:
     width = a.shape[1]
     for f in range(0, width, WIDE):
         at = i * width + f
-        store(a, at, fma(load(b, j * width + f, WIDE), factor, load(a, at, WIDE)))
+        store(a, at, quick_fma(load(b, j * width + f, WIDE), factor, load(a, at, WIDE)))

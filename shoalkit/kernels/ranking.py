@@ -35,13 +35,13 @@ from shoalkit.kernels.simd import (
     add_halves,
     bits,
     cast,
-    fma,
     line_items,
     load,
     lowest_bit,
     maximum,
     minimum,
     prefetch,
+    quick_fma,
     smallest,
     splat,
     store,
@@ -274,7 +274,7 @@ def _box_bounds(
             for f in range(boxes.shape[1]):
                 x = load(terms, (RESIDUAL + f) * batch + r, PAD)
                 gap = x - minimum(maximum(x, boxes[group, f, 0]), boxes[group, f, 1])
-                squares = fma(gap, gap, squares)
+                squares = quick_fma(gap, gap, squares)
             store(bounds, group * batch + r, squares)
             least, home = minimum(squares, least), where(squares < least, group, home)
         store(homes, r, home)
@@ -320,15 +320,15 @@ def _score(
             dot_r, dot_s = dot_r + add_halves(c), dot_s + add_halves(e)
         norms = load(packed.terms, panel * n_terms * PANEL, PANEL)
         steps = load(packed.terms, (panel * n_terms + 1) * PANEL, PANEL)
-        u = fma(cast(dot_p, scores) * steps, terms[STEP, p], norms)
-        v = fma(cast(dot_q, scores) * steps, terms[STEP, q], norms)
-        x = fma(cast(dot_r, scores) * steps, terms[STEP, r], norms)
-        y = fma(cast(dot_s, scores) * steps, terms[STEP, s], norms)
+        u = quick_fma(cast(dot_p, scores) * steps, terms[STEP, p], norms)
+        v = quick_fma(cast(dot_q, scores) * steps, terms[STEP, q], norms)
+        x = quick_fma(cast(dot_r, scores) * steps, terms[STEP, r], norms)
+        y = quick_fma(cast(dot_s, scores) * steps, terms[STEP, s], norms)
         for term in range(2, n_terms):
             along = load(packed.terms, (panel * n_terms + term) * PANEL, PANEL)
             f = np.uint64(LEADING - 2 + term)
-            u, v = fma(along, terms[f, p], u), fma(along, terms[f, q], v)
-            x, y = fma(along, terms[f, r], x), fma(along, terms[f, s], y)
+            u, v = quick_fma(along, terms[f, p], u), quick_fma(along, terms[f, q], v)
+            x, y = quick_fma(along, terms[f, r], x), quick_fma(along, terms[f, s], y)
         store(scores, t * line + place, u)
         store(scores, (t + 1) * line + place, v)
         store(scores, (t + 2) * line + place, x)

@@ -20,11 +20,11 @@ from shoalkit.kernels.simd import (
     bits,
     cast,
     evens,
-    fma,
     load,
     lowest_bit,
     maximum,
     minimum,
+    quick_fma,
     splat,
     sqrt,
     store,
@@ -142,9 +142,9 @@ def rank(
     a = b = c = e = zero
     for f in range(0, d * TILE, 4 * TILE):
         x, y = load(tile, f, TILE), load(tile, f + TILE, TILE)
-        a, b = fma(x, x, a), fma(y, y, b)
+        a, b = quick_fma(x, x, a), quick_fma(y, y, b)
         x, y = load(tile, f + 2 * TILE, TILE), load(tile, f + 3 * TILE, TILE)
-        c, e = fma(x, x, c), fma(y, y, e)
+        c, e = quick_fma(x, x, c), quick_fma(y, y, e)
     norm = a + b + (c + e)
     length = sqrt(maximum(norm, MIN_LENGTH**2))
     n_words, step = (d + 1) // 2, length * (1 / CODE_LENGTH)
@@ -165,18 +165,18 @@ def rank(
                 x = load(work.words, w * TILE, TILE)
                 t, u = add_int16_products(t, x, codes[p, w]), add_int16_products(u, x, codes[q, w])
                 v, z = add_int16_products(v, x, codes[r, w]), add_int16_products(z, x, codes[s, w])
-            a = fma(cast(t, tile) * step, table[p, -1], table[p, last])
-            b = fma(cast(u, tile) * step, table[q, -1], table[q, last])
-            c = fma(cast(v, tile) * step, table[r, -1], table[r, last])
-            e = fma(cast(z, tile) * step, table[s, -1], table[s, last])
+            a = quick_fma(cast(t, tile) * step, table[p, -1], table[p, last])
+            b = quick_fma(cast(u, tile) * step, table[q, -1], table[q, last])
+            c = quick_fma(cast(v, tile) * step, table[r, -1], table[r, last])
+            e = quick_fma(cast(z, tile) * step, table[s, -1], table[s, last])
         else:
             a, b = splat(table[p, last], TILE), splat(table[q, last], TILE)
             c, e = splat(table[r, last], TILE), splat(table[s, last], TILE)
             for f in range(d):
                 x = load(tile, f * TILE, TILE)
-                a, b = fma(x, table[p, f], a), fma(x, table[q, f], b)
+                a, b = quick_fma(x, table[p, f], a), quick_fma(x, table[q, f], b)
                 if count > 2:
-                    c, e = fma(x, table[r, f], c), fma(x, table[s, f], e)
+                    c, e = quick_fma(x, table[r, f], c), quick_fma(x, table[s, f], e)
         for score, index, place in ((a, p, at), (b, q, at + 1), (c, r, at + 2), (e, s, at + 3)):
             store(work.scores, place * TILE, score)
             second = minimum(second, maximum(best, score))
@@ -188,16 +188,16 @@ def rank(
     # the row plus the distance between them.
     growth = (d + 12) * ROUNDOFF
     coarseness = 2.02 * np.sqrt(d) / CODE_LENGTH if int16 else 0.0
-    far = sqrt(maximum(fma(norm, 1 + growth, second), 0))
+    far = sqrt(maximum(quick_fma(norm, 1 + growth, second), 0))
     size = minimum((length + far) * 1.5, reach) + MIN_LENGTH
-    error = fma(size, fma(length, 2 * growth + coarseness, size * growth), 1e-30)
-    near = sqrt(maximum(fma(norm, 1 + growth, best) + error, 0))
+    error = quick_fma(size, quick_fma(length, 2 * growth + coarseness, size * growth), 1e-30)
+    near = sqrt(maximum(quick_fma(norm, 1 + growth, best) + error, 0))
     margin = (second - best - error * 2) / (near + far) * (1 - 16 * ROUNDOFF)
     store(work.found, LABEL, label)
     store(work.found, SLACK, where(norm < FAR_ROW, minimum(zero + MAX_BOUND, margin), 0))
     store(work.found, NORM, norm)
     store(work.found, NEAR, near)
-    store(work.found, CUTOFF, where(norm < FAR_ROW, fma(error, 2.5, second), np.inf))
+    store(work.found, CUTOFF, where(norm < FAR_ROW, quick_fma(error, 2.5, second), np.inf))
     return growth + coarseness / 3
 
 

@@ -5,8 +5,10 @@ be wider than a register; LLVM then spreads it over several. Memory is addressed
 position in a C-ordered array, unchecked.
 """
 
+import itertools
 import math
 import operator
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -17,11 +19,11 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from shoalkit.kernels.jit import CPU_FEATURES, Emitter, lowering
 
 _FEATURES = set(CPU_FEATURES.split(","))
+_HAS_FMA = "+fma" in _FEATURES or platform.machine().lower() not in ("x86_64", "amd64")
 # float32 values in one register.
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
-# Rows in a tile. Their scores for four centres fill half of the vector registers, of which
-# AVX-512 and NEON have 32 and the others 16.
-TILE = LANES * (4 if {"+avx512f", "+neon"} & _FEATURES else 2)
+# Rows in a tile. Their scores for four centres fill half the registers of AVX2, AVX-512 or NEON.
+TILE = 64 if "+avx512f" in _FEATURES else 16
 # float64 values handled at once. The same on every CPU, so that sums round alike everywhere.
 WIDE = 8
 
@@ -138,8 +140,21 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 
 
 @_sized
+def zeros(_: Any, array: Any, n_bytes: Any) -> Any:
+    """A vector of this size, with lanes of the array's type."""
+    vector = Vector(array.dtype, 8 * n_bytes.literal_value // array.dtype.bitwidth)
+    return vector(array, n_bytes), lowering(lambda code, *_: code.llvm_type(vector)(None))
+
+
+@intrinsic
+def n_lanes(_: Any, vector: Any) -> Any:
+    return types.intp(vector), lowering(lambda *_: ir.IntType(64)(vector.count))
+
+
+@_sized
 def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
-    vector = Vector(array.dtype, lanes.literal_value)
+    """`lanes` is a number, or a vector of that many."""
+    vector = Vector(array.dtype, lanes.count if isinstance(lanes, Vector) else lanes.literal_value)
 
     @lowering
     def lower(code: Emitter, *args: Any) -> Any:
@@ -238,9 +253,54 @@ def cast(_: Any, vector: Any, kind: Any) -> Any:
     return result(vector, kind), lower
 
 
+def _add_to_odd(builder: Any, a: Any, b: Any) -> Any:
+    """The float64 sum, rounded to the neighbour with an odd last bit unless it is exact."""
+    rounded, lost = _two_sum(builder, a, b)
+    whole = ir.VectorType(ir.IntType(64), a.type.count)
+    raw = builder.bitcast(rounded, whole)
+    towards_zero = builder.ashr(builder.xor(raw, builder.bitcast(lost, whole)), whole(63))
+    odd = builder.bitcast(builder.or_(builder.add(raw, towards_zero), whole(1)), a.type)
+    return builder.select(builder.fcmp_ordered("!=", lost, a.type(0.0)), odd, rounded)
+
+
+def _two_sum(builder: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    rounded = builder.fadd(a, b)
+    part = builder.fsub(rounded, a)
+    return rounded, builder.fadd(
+        builder.fsub(a, builder.fsub(rounded, part)), builder.fsub(b, part)
+    )
+
+
+def _fused(builder: Any, vector: Vector, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` with one rounding, by Boldo and Melquiond's method where the CPU cannot."""
+    if _HAS_FMA:
+        return _call(builder, f"llvm.fma.{_suffix(vector)}", a.type, a, b, c)
+    if vector.dtype == types.float32:
+        wide = [builder.fpext(v, ir.VectorType(ir.DoubleType(), vector.count)) for v in (a, b, c)]
+        return builder.fptrunc(_add_to_odd(builder, builder.fmul(*wide[:2]), wide[2]), a.type)
+    halves = []
+    for value in (a, b):  # Dekker's exact product, from halves of 26 bits
+        scaled = builder.fmul(value, a.type(2.0**27 + 1))
+        high = builder.fsub(scaled, builder.fsub(scaled, value))
+        halves.append((high, builder.fsub(value, high)))
+    product = builder.fmul(a, b)
+    rest = builder.fneg(product)
+    for x, y in itertools.product(*halves):
+        rest = builder.fadd(rest, builder.fmul(x, y))
+    rounded, lost = _two_sum(builder, c, product)
+    exact = builder.fadd(rounded, _add_to_odd(builder, lost, rest))
+    return builder.select(builder.fcmp_ordered("ord", exact, exact), exact, rounded)
+
+
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c`, fused where the CPU can."""
+    """`a * b + c` with one rounding, so the same on every CPU. Slow on those without FMA."""
+    return _lanewise(a, (a, b, c), lambda builder, *v: _fused(builder, a, *v))
+
+
+@intrinsic
+def quick_fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, fused only where the CPU can: for values whose error is allowed for."""
     name = f"llvm.fmuladd.{_suffix(a)}"
     return _lanewise(a, (a, b, c), lambda builder, *v: _call(builder, name, v[0].type, *v))
 
@@ -491,7 +551,7 @@ def _series(builder: Any, vector: Vector, x: Any, terms: list[float]) -> Any:
     """A polynomial by Horner's rule, given the constant term first."""
     value = x.type(terms[-1])
     for term in terms[-2::-1]:
-        value = _call(builder, f"llvm.fmuladd.{_suffix(vector)}", x.type, value, x, x.type(term))
+        value = _fused(builder, vector, value, x, x.type(term))
     return value
 
 

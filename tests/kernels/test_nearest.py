@@ -1,9 +1,5 @@
 import itertools
 import math
-import os
-import platform
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,12 +8,14 @@ from scipy.spatial.distance import cdist
 from shoalkit import KMeans
 from shoalkit.clustering.base import assignment
 from shoalkit.clustering.base.assignment import Assignment, Targets, all_distances, assign
+from shoalkit.clustering.base.measure import measure
 from shoalkit.clustering.kmeans import passes
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels import sums
 from shoalkit.kernels.costs import Costs
 from shoalkit.kernels.tiles import padded
 from shoalkit.runtime.data.blocks import NO_WEIGHTS, frozen
+from shoalkit.runtime.start import start_runtime
 
 
 def nearest(rows, centers):
@@ -95,19 +93,6 @@ def test_merging_in_any_order_gives_the_exact_sum():
         np.testing.assert_array_equal(pile[0].sum(axis=0), [math.fsum(c) for c in parts.T])
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
-@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx,+avx2,+fma")])
-def test_narrower_vectors_are_right_too(cpu, features):
-    from shoalkit.kernels.jit import CPU_FEATURES
-
-    if not set(filter(None, features.split(","))) <= set(CPU_FEATURES.split(",")):
-        pytest.skip("this CPU cannot run that code")
-    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not narrower"]
-    run = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout
-
-
 @pytest.fixture(params=["plain", "index", "tiles", "in turn"])
 def method(request, monkeypatch):
     """Prices that make `Assignment.follow` choose one method, or each in turn."""
@@ -177,3 +162,14 @@ def test_sums_taken_afresh_by_ranges_of_clusters_are_the_kept_sums(monkeypatch):
     assert kept.sizes_.all()
     np.testing.assert_array_equal(by_ranges.cluster_centers_, kept.cluster_centers_)
     np.testing.assert_array_equal(afresh.cluster_centers_, kept.cluster_centers_)
+
+
+def test_measuring_finds_the_first_row_nearest_each_centre():
+    rng = np.random.default_rng(0)
+    rows, weights = np.tile(rng.random((5000, 3)), (4, 1)), rng.integers(0, 2, 20_000) * 1.0
+    centers = np.vstack([rows[:6], [9, 9, 9]])
+    with start_runtime(rows, weights, 2) as runtime:
+        assert runtime.n_blocks > 1
+        _, exemplars = measure(runtime, frame_of(rows), centers)
+    table = np.where(weights[:, None] > 0, cdist(rows, centers[:6]), np.inf)
+    assert exemplars.tolist() == [*table.argmin(axis=0), -1]

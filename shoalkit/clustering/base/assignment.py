@@ -1,7 +1,7 @@
 """Rows matched to their nearest centres, kept up to date as the centres move."""
 
+import os
 import threading
-import uuid
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ class Targets:
 
     def __init__(self, frame: Frame, centers: np.ndarray, passes_ahead: float = 0) -> None:
         self.frame, self.centers, self.passes_ahead = frame, centers, passes_ahead
-        self.key = uuid.uuid4().int
+        self.key = os.urandom(16)  # tells a block that it has followed these centres already
         self._index: CenterIndex | None = None
         self._lock = threading.Lock()
 
@@ -56,7 +56,7 @@ class Assignment:
     """The kernel's state for some rows. Centres are padded; the rows are passed to each call."""
 
     def __init__(self, n: int, frame: Frame, centers: np.ndarray, keep_sums: bool = True) -> None:
-        self.frame, self.centers, self.key = frame, centers, 0
+        self.frame, self.centers, self.key = frame, centers, b""
         self.labels, self.slack = np.full(n, -1, np.int32), np.zeros(n, np.float32)
         self.sums = cluster_sums(centers) if keep_sums else _NO_SUMS
         self._order, self._gaps = self.labels[:0], _NO_GAPS
@@ -79,7 +79,7 @@ class Assignment:
 
         Each row that is read gets all of its slack, less rounding.
         """
-        self._gaps, self.key = _NO_GAPS, 0
+        self._gaps, self.key = _NO_GAPS, b""
         if not Costs(rows, len(centers)).index_may_pay(len(rows)):
             return self._lloyd(rows, weights, centers, steps, tol)
         read = self.follow(rows, weights, Targets(self.frame, centers))
@@ -133,12 +133,20 @@ class Assignment:
         return n
 
     def tally(
-        self, rows: np.ndarray, weights: np.ndarray, each: np.ndarray = _NOTHING
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        each: np.ndarray = _NOTHING,
+        closest: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Each cluster's size, weight, squared distances and distances, in the frame's units."""
-        totals = np.zeros((len(self.centers), 4))
-        measures.tally(rows, weights, self.frame.array, self.centers, self.labels, totals, each)
-        return totals
+        """Each cluster's size, weight, squared distances and distances, in the frame's units.
+
+        `measures.tally` explains `each` and `closest`.
+        """
+        k = len(self.centers)
+        out = np.zeros((k, 4)), each, np.zeros((k, 2)) if closest is None else closest
+        measures.tally(rows, weights, self.frame.array, self.centers, self.labels, *out)
+        return out[0]
 
     def _lloyd(
         self,

@@ -254,7 +254,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         """Set the attributes that describe the centres on all rows, which `label` labels."""
         frame, stats, record = fit.frame, fit.stats, LabelRecord(fit.runtime)
         with stage("Measuring"):
-            totals = measure(fit.runtime, frame, centers, record)
+            totals, _ = measure(fit.runtime, frame, centers, record)
         self._keep_centers(centers, frame.scale / frame.unit, stats)
         self.seed_centers_ = self._preparation.undo(self.seed_centers_)
         self.labels_ = data.fitted_labels(record, self._on_raw_rows(label))

@@ -8,6 +8,7 @@ from shoalkit.clustering.base.assignment import Targets, block_assignment
 from shoalkit.clustering.base.descent import Moved
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels import sums
+from shoalkit.kernels.simd import WIDE
 from shoalkit.kernels.sums import COUNT, WEIGHT
 from shoalkit.kernels.tiles import padded
 from shoalkit.runtime.base import Runtime
@@ -27,15 +28,18 @@ def lloyd_step(runtime: Runtime, frame: Frame, centers: np.ndarray) -> Moved:
     ahead = np.inf if runtime.passes_ahead is None else runtime.passes_ahead
     (k, d), targets = centers.shape, Targets(frame, padded(centers), ahead)
     means, mass, counts = np.empty((k, d)), np.empty(k), np.empty(k)
-    step = max(1, MAX_SUMS_BYTES // sums.cluster_sums(targets.centers[:1]).nbytes)
-    for part in (slice(first, first + step) for first in range(0, k, step)):
-        high, low = runtime.reduce("lloyd", partial(_sum_block, targets, part), sums.merge)
-        totals = high + low
+    step = max(1, MAX_SUMS_BYTES // (16 * (targets.centers.shape[1] + WIDE)))
+    for first in range(0, k, step):
+        part = slice(first, first + step)
+        found = runtime.reduce("lloyd", partial(_sum_block, targets, part), sums.merge)
+        totals = found[0] + found[1]
         means[part], mass[part], counts[part] = totals[:, :d], totals[:, WEIGHT], totals[:, COUNT]
-    if not counts.all():
+    if counts.all():
+        means /= mass[:, None]
+    else:
         _repair(runtime, targets, means, mass, counts)
         means[counts == 0], mass[counts == 0] = centers[counts == 0], 0
-    means /= np.where(counts > 0, mass, 1)[:, None]
+        means /= np.where(counts > 0, mass, 1)[:, None]
     return Moved.to_means(frame, means, mass)
 
 
