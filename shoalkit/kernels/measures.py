@@ -15,8 +15,9 @@ from shoalkit.kernels.simd import (
     splat,
     sqrt,
     store,
+    total,
 )
-from shoalkit.kernels.tiles import distance
+from shoalkit.kernels.tiles import distance_parts
 
 CACHED_ROWS = 64  # few enough to stay in the cache while their columns are summed, WIDE at a time
 PREFETCH_BYTES = 4096  # a page: hardware prefetchers stop at its end
@@ -69,15 +70,21 @@ def tally(
     lowered to the squared distance and position of each cluster's nearest row that has weight.
     """
     (n, d), squares = rows.shape, np.empty(CACHED_ROWS, np.float64)
-    lengths, ahead = np.empty(CACHED_ROWS, np.float64), PREFETCH_BYTES // rows.itemsize
+    lengths, ahead, lead = np.empty(CACHED_ROWS, np.float64), 0, PREFETCH_BYTES // rows.itemsize
+    parts = np.empty(CACHED_ROWS * WIDE, np.float64)
     # One loop for each stage, so that the CPU overlaps the latencies of successive rows.
     for start in range(0, n, CACHED_ROWS):
         count = min(CACHED_ROWS, n - start)
         for at in range(count):
             i = start + at
-            prefetch(rows, i * d + ahead)
-            prefetch(rows, i * d + ahead + line_items(rows))
-            squares[at] = distance(rows, i, centers, max(labels[np.uint64(i)], 0), frame)
+            while ahead < i * d + lead:
+                prefetch(rows, ahead)
+                prefetch(rows, ahead + line_items(rows))
+                ahead += 2 * line_items(rows)
+            own = max(labels[np.uint64(i)], 0)
+            store(parts, at * WIDE, distance_parts(rows, i, centers, own, frame))
+        for at in range(count):
+            squares[at] = total(load(parts, at * WIDE, WIDE))
         for at in range(0, count, WIDE):
             store(lengths, at, sqrt(load(squares, at, WIDE)))
         for at in range(count):

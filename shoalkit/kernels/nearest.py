@@ -30,13 +30,13 @@ from shoalkit.kernels.simd import (
     TILE,
     WIDE,
     bits,
+    fma,
     from_bfloat,
     load,
     lowest_bit,
     maximum,
     minimum,
     prefetch,
-    quick_fma,
     smallest,
     splat,
     sqrt,
@@ -72,11 +72,12 @@ def lloyd(
     sums: ndarray,
     steps: int,
     tol: float,
+    repeatable: bool,
 ) -> int:
     """Bring the state from the centres `seen` up to date with `centers`, by slack alone.
 
     Then take up to `steps` Lloyd steps in place, ending early once the squared shift is at most
-    `tol`. Returns the number of rows read.
+    `tol`. Returns the number of rows read. Only `repeatable` slack is the same on every CPU.
     """
     (n, d), (k, width), state = rows.shape, centers.shape, (labels, slack, sums)
     work = workspace(rows, frame, k)
@@ -99,7 +100,8 @@ def lloyd(
                 picks[at] = start
             for first in range(0, ready, TILE):
                 count = min(TILE, ready - first)
-                rank(rows, picks, first, work, k, reach, suits_int16(d, k, read + first, doubts))
+                int16 = not repeatable and suits_int16(d, k, read + first, doubts)
+                rank(rows, picks, first, work, k, reach, int16, repeatable)
                 doubts += recheck(rows, picks, first, count, frame, centers, k, work)
                 stale |= _commit(rows, weights, picks, first, count, work.found, state)
             read += ready
@@ -149,13 +151,14 @@ def rank_tiles(
             skipped = minimum(where(gap <= margin, MAX_BOUND, gap), skipped)
         for at in range(count, count + 3):
             wanted[at] = k
-        growth = rank(rows, order, first, work, count, reach, suits_int16(d, count, first, doubts))
+        int16 = suits_int16(d, count, first, doubts)
+        growth = rank(rows, order, first, work, count, reach, int16, np.bool_(False))
         doubts += recheck(rows, order, first, np.int64(TILE), frame, centers, count, work)
         store(found, SLACK, minimum(load(found, SLACK, TILE), smallest(skipped)))
         stale |= _commit(rows, weights, order, first, np.int64(TILE), found, state)
 
         norm = load(found, NORM, TILE)
-        base = where(norm < FAR_ROW, quick_fma(norm, 1 - 7 * growth, -1e-30), -np.inf)
+        base = where(norm < FAR_ROW, fma(norm, 1 - 7 * growth, -1e-30), -np.inf)
         near = load(found, NEAR, TILE) * (1 + 4 * ROUNDOFF)
         for at in range(count):
             far = sqrt(maximum(load(work.scores, at * TILE, TILE) + base, 0))

@@ -11,6 +11,7 @@ from shoalkit.kernels.jit import borrowing_helper, kernel
 from shoalkit.kernels.simd import (
     WIDE,
     cast,
+    fma,
     largest,
     load,
     load_first,
@@ -50,7 +51,7 @@ def enter(rows: ndarray, i: int, frame: ndarray, points: ndarray, at: int) -> np
         point = (cast(values, frame) - load(frame, f, PAD)) * load(frame, width + f, PAD)
         narrow = cast(point, points)
         store(points, at * width + f, narrow)
-        squares = quick_fma(narrow, narrow, squares)
+        squares = fma(narrow, narrow, squares)
     return total(squares)
 
 
@@ -180,7 +181,7 @@ def leading_directions(points: ndarray, basis: ndarray, left: ndarray) -> None:
 def _dot(a: ndarray, i: int, b: ndarray, j: int) -> float:
     width, products = a.shape[1], splat(0.0, PAD)
     for f in range(0, width, PAD):
-        products = quick_fma(load(a, i * width + f, PAD), load(b, j * width + f, PAD), products)
+        products = fma(load(a, i * width + f, PAD), load(b, j * width + f, PAD), products)
     return total(products)
 
 
@@ -190,4 +191,4 @@ def _add(a: ndarray, i: int, b: ndarray, j: int, factor: float) -> None:
     width = a.shape[1]
     for f in range(0, width, WIDE):
         at = i * width + f
-        store(a, at, quick_fma(load(b, j * width + f, WIDE), factor, load(a, at, WIDE)))
+        store(a, at, fma(load(b, j * width + f, WIDE), factor, load(a, at, WIDE)))

@@ -139,7 +139,7 @@ def find_nearest(
     slop = np.float32(
         4 * (2 * np.sqrt(len(basis)) + 2) * (width / PAD + len(basis) + 12) * ROUNDOFF
     )
-    measures = rows, frame, centers, points, center_points, labels, squared
+    owners, lists = np.empty(len(pairs), np.int32), (rows, frame, centers, labels, squared)
 
     for start in range(0, len(picks), batch):
         count = min(batch, len(picks) - start)
@@ -159,7 +159,7 @@ def find_nearest(
                     if exact != exact:
                         break
                     if exact < np.inf:
-                        _insert(measures, i, start + r, j, np.float32(exact), np.float32(np.inf))
+                        _insert(lists, i, start + r, j, np.float32(exact), np.float32(np.inf))
         for r in range(count if len(basis) else 0):
             project(points, r, basis, terms, residuals)
         for r in range(count):
@@ -210,19 +210,16 @@ def find_nearest(
                         n_pairs = _candidates(scores, lows, t, size, wanted, limit, pairs, n_pairs)
                     for at in range(n_pairs):
                         t, place = pairs[at] >> 16, pairs[at] & 0xFFFF
-                        scores[np.uint64(t), np.uint64(place)] = np.inf
-                        r, j = visitors[np.uint64(run + t)], packed.order[np.uint64(first + place)]
-                        found[at] = _squared(points, np.int64(r), center_points, np.int64(j))
+                        scores[np.uint64(t), np.uint64(place)] = np.inf  # so as to take it once
+                        r = owners[at] = visitors[np.uint64(run + t)]
+                        j = pairs[at] = packed.order[np.uint64(first + place)]
+                        found[at] = _squared(points, r, center_points, np.int64(j))
                     for at in range(n_pairs):
-                        t, place = pairs[at] >> 16, pairs[at] & 0xFFFF
-                        line, j = (
-                            np.uint64(visitors[np.uint64(run + t)]),
-                            np.int64(packed.order[np.uint64(first + place)]),
-                        )
-                        r, norm = start + np.int64(line), terms[NORM, line]
+                        r, line = np.int64(owners[at]), np.uint64(owners[at])
                         if found[at] <= limits[line] or limits[line] == np.float32(NO_LIMIT):
-                            _insert(measures, np.int64(picks[np.uint64(r)]), r, j, found[at], norm)
-                            worst = squared[np.uint64(r), np.uint64(last)]
+                            i, norm = np.int64(picks[np.uint64(start + r)]), terms[NORM, line]
+                            _insert(lists, i, start + r, np.int64(pairs[at]), found[at], norm)
+                            worst = squared[np.uint64(start + r), np.uint64(last)]
                             worst += slop * (worst + norm) + np.float32(1e-30)
                             limits[line] = min(worst, np.float32(NO_LIMIT))
 
@@ -240,7 +237,7 @@ def _candidates(
 ) -> int:
     """Append the places in line `t` whose score is within `limit` to `n` pairs; give their number.
 
-    Unless `wanted` is 0, only about that many of the lowest are taken.
+    A pair is `t << 16 | place`. Unless `wanted` is 0, only about that many of the lowest are taken.
     """
     low = load(lows, t * PANEL, PANEL)
     if wanted:
@@ -359,9 +356,9 @@ def squared_error(squared: np.float32, norm: np.float32, width: int) -> np.float
 
 
 @borrowing_helper
-def _insert(measures: tuple, i: int, at: int, j: int, found: np.float32, norm: np.float32) -> None:
+def _insert(lists: tuple, i: int, at: int, j: int, found: np.float32, norm: np.float32) -> None:
     """Put centre `j` in its place in list `at`, which is row `i`'s. Ties go to the lower label."""
-    rows, frame, centers, _, _, labels, squared = measures
+    rows, frame, centers, labels, squared = lists
     line, place = np.uint64(at), labels.shape[1]
     while place:
         before = np.uint64(place - 1)

@@ -13,6 +13,7 @@ from numpy import ndarray
 from shoalkit.kernels.jit import borrowing_helper, helper
 from shoalkit.kernels.simd import (
     FAST_INT16,
+    HAS_FMA,
     LANES,
     TILE,
     WIDE,
@@ -20,11 +21,13 @@ from shoalkit.kernels.simd import (
     bits,
     cast,
     evens,
+    fma,
+    line_items,
     load,
     lowest_bit,
     maximum,
     minimum,
-    quick_fma,
+    prefetch,
     splat,
     sqrt,
     store,
@@ -33,7 +36,15 @@ from shoalkit.kernels.simd import (
     total,
     where,
 )
-from shoalkit.kernels.tiles import FAR_CENTER, FAR_ROW, PAD, ROUNDOFF, distance, fill_tile
+from shoalkit.kernels.tiles import (
+    FAR_CENTER,
+    FAR_ROW,
+    PAD,
+    ROUNDOFF,
+    distance,
+    fill_tile,
+    has_short_rows,
+)
 
 # Where the lines of `found` start. Each has a value for each row of a tile: its nearest centre,
 # its slack, its squared length, an upper bound on its distance to that centre, and the highest
@@ -47,6 +58,7 @@ CODE_LENGTH, MIN_LENGTH = 32_000, 1e-15
 # leave more rows in doubt, so they are given up while over a quarter of the rows so far were.
 MIN_INT16_CENTERS, MIN_INT16_COLUMNS, MAX_DOUBT_SHARE = 16, 12, 0.25
 MAX_INT16_COLUMNS = 4096  # keeps the rounding error below 0.1% of a point's length
+_STEPS = np.arange(8, dtype=np.int32)
 
 
 class Workspace(NamedTuple):
@@ -54,6 +66,7 @@ class Workspace(NamedTuple):
     table: ndarray  # a line for each centre: -2c, then |c|^2, then the step of its codes
     codes: ndarray  # -2c as pairs of int16
     wanted: ndarray  # the centres to rank, filled up to a multiple of 4 with one that never wins
+    ahead: ndarray  # positions in the rows to prefetch
     found: ndarray
     square: ndarray
     tile: ndarray
@@ -80,8 +93,12 @@ def workspace(rows: ndarray, frame: ndarray, k: int) -> Workspace:
         np.empty((k + 1, width + 2), np.float32),
         np.empty((k + 1, width // 2), np.float32),
     )
+    ahead = np.empty((TILE + 1) * (width + PAD), np.int32)
+    for at in range(0, len(ahead), PAD):
+        store(ahead, at, splat(np.int32(0), PAD))
     words, scores = tile[width * TILE :], tile[2 * width * TILE :]
-    return Workspace(near_frame, table, codes, wanted, found, found[FOUND:], tile, words, scores)
+    parts = wanted, ahead, found, found[FOUND:], tile, words, scores
+    return Workspace(near_frame, table, codes, *parts)
 
 
 @borrowing_helper
@@ -120,6 +137,32 @@ def suits_int16(d: int, count: int, n_ranked: int, n_doubts: int) -> bool:
 
 
 @borrowing_helper
+def _list_ahead(rows: ndarray, picks: ndarray, first: int, turns: int, ahead: ndarray) -> int:
+    """List positions in a tile's rows, to prefetch one in each of `turns`; give their number.
+
+    A CPU drops prefetches that come faster than memory serves them. So they are spread over the
+    multiply-adds, in the order of their addresses, and up to four to a cache line.
+    """
+    d, line = rows.shape[1], line_items(rows)
+    if has_short_rows(rows):
+        return 0
+    each = min(max(turns // TILE, (d - 2) // line + 2), 4 * d // line + 2)
+    stride, steps = (d - 2) // (each - 1) + 1, load(_STEPS, 0, 8)
+    for lane in range(TILE):
+        start = np.int64(picks[np.uint64(first + lane)]) * d
+        for at in range(0, each, 8):
+            store(ahead, lane * each + at, steps * stride + (start + at * stride))
+        ahead[np.uint64(lane * each + each - 1)] = start + d - 1
+    return TILE * each
+
+
+@borrowing_helper
+def _fma(a: ndarray, b: float, c: ndarray, fused: bool) -> ndarray:
+    """Unless it must be `fused`, a CPU without FMA is spared the emulation."""
+    return fma(a, b, c) if HAS_FMA or fused else a * b + c
+
+
+@borrowing_helper
 def rank(
     rows: ndarray,
     picks: ndarray,
@@ -128,6 +171,7 @@ def rank(
     count: int,
     reach: float,
     int16: bool,
+    fused: bool,
 ) -> float:
     """Rank the first `count` wanted centres for `rows[picks[first:first + TILE]]`.
 
@@ -142,9 +186,9 @@ def rank(
     a = b = c = e = zero
     for f in range(0, d * TILE, 4 * TILE):
         x, y = load(tile, f, TILE), load(tile, f + TILE, TILE)
-        a, b = quick_fma(x, x, a), quick_fma(y, y, b)
+        a, b = fma(x, x, a), fma(y, y, b)
         x, y = load(tile, f + 2 * TILE, TILE), load(tile, f + 3 * TILE, TILE)
-        c, e = quick_fma(x, x, c), quick_fma(y, y, e)
+        c, e = fma(x, x, c), fma(y, y, e)
     norm = a + b + (c + e)
     length = sqrt(maximum(norm, MIN_LENGTH**2))
     n_words, step = (d + 1) // 2, length * (1 / CODE_LENGTH)
@@ -154,6 +198,8 @@ def rank(
             x, y = load(tile, 2 * w * TILE, TILE), load(tile, (2 * w + 1) * TILE, TILE)
             store(work.words, w * TILE, to_int16_pairs(x * factor, y * factor))
 
+    turns, cursor = n_words if int16 else d, 0
+    n_ahead = _list_ahead(rows, picks, first + TILE, (count + 3) // 4 * turns, work.ahead)
     best = second = zero + FAR_CENTER
     label = zero
     for at in range(0, count, 4):
@@ -162,42 +208,50 @@ def rank(
         if int16:
             t = u = v = z = splat(np.int32(0), TILE)
             for w in range(n_words):
+                if cursor < n_ahead:
+                    prefetch(rows, work.ahead[np.uint64(cursor + w)])
                 x = load(work.words, w * TILE, TILE)
                 t, u = add_int16_products(t, x, codes[p, w]), add_int16_products(u, x, codes[q, w])
                 v, z = add_int16_products(v, x, codes[r, w]), add_int16_products(z, x, codes[s, w])
-            a = quick_fma(cast(t, tile) * step, table[p, -1], table[p, last])
-            b = quick_fma(cast(u, tile) * step, table[q, -1], table[q, last])
-            c = quick_fma(cast(v, tile) * step, table[r, -1], table[r, last])
-            e = quick_fma(cast(z, tile) * step, table[s, -1], table[s, last])
+            a = fma(cast(t, tile) * step, table[p, -1], table[p, last])
+            b = fma(cast(u, tile) * step, table[q, -1], table[q, last])
+            c = fma(cast(v, tile) * step, table[r, -1], table[r, last])
+            e = fma(cast(z, tile) * step, table[s, -1], table[s, last])
         else:
             a, b = splat(table[p, last], TILE), splat(table[q, last], TILE)
             c, e = splat(table[r, last], TILE), splat(table[s, last], TILE)
             for f in range(d):
+                if cursor < n_ahead:
+                    prefetch(rows, work.ahead[np.uint64(cursor + f)])
                 x = load(tile, f * TILE, TILE)
-                a, b = quick_fma(x, table[p, f], a), quick_fma(x, table[q, f], b)
+                a, b = _fma(x, table[p, f], a, fused), _fma(x, table[q, f], b, fused)
                 if count > 2:
-                    c, e = quick_fma(x, table[r, f], c), quick_fma(x, table[s, f], e)
+                    c, e = _fma(x, table[r, f], c, fused), _fma(x, table[s, f], e, fused)
+        cursor += turns
         for score, index, place in ((a, p, at), (b, q, at + 1), (c, r, at + 2), (e, s, at + 3)):
             store(work.scores, place * TILE, score)
             second = minimum(second, maximum(best, score))
             label = where(score < best, np.int32(index), label)
             best = minimum(score, best)
 
+    for at in range(cursor, n_ahead):
+        prefetch(rows, work.ahead[np.uint64(at)])
+
     # Rounding to float32 moves a score by at most growth * |c| (|c| + 2|x|), and rounding to int16
     # by coarseness * |c| |x| more. A centre that could be among the best two is no longer than
     # the row plus the distance between them.
     growth = (d + 12) * ROUNDOFF
     coarseness = 2.02 * np.sqrt(d) / CODE_LENGTH if int16 else 0.0
-    far = sqrt(maximum(quick_fma(norm, 1 + growth, second), 0))
+    far = sqrt(maximum(fma(norm, 1 + growth, second), 0))
     size = minimum((length + far) * 1.5, reach) + MIN_LENGTH
-    error = quick_fma(size, quick_fma(length, 2 * growth + coarseness, size * growth), 1e-30)
-    near = sqrt(maximum(quick_fma(norm, 1 + growth, best) + error, 0))
+    error = fma(size, fma(length, 2 * growth + coarseness, size * growth), 1e-30)
+    near = sqrt(maximum(fma(norm, 1 + growth, best) + error, 0))
     margin = (second - best - error * 2) / (near + far) * (1 - 16 * ROUNDOFF)
     store(work.found, LABEL, label)
     store(work.found, SLACK, where(norm < FAR_ROW, minimum(zero + MAX_BOUND, margin), 0))
     store(work.found, NORM, norm)
     store(work.found, NEAR, near)
-    store(work.found, CUTOFF, where(norm < FAR_ROW, quick_fma(error, 2.5, second), np.inf))
+    store(work.found, CUTOFF, where(norm < FAR_ROW, fma(error, 2.5, second), np.inf))
     return growth + coarseness / 3
 
 

@@ -19,7 +19,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from shoalkit.kernels.jit import CPU_FEATURES, Emitter, lowering
 
 _FEATURES = set(CPU_FEATURES.split(","))
-_HAS_FMA = "+fma" in _FEATURES or platform.machine().lower() not in ("x86_64", "amd64")
+HAS_FMA = "+fma" in _FEATURES or platform.machine().lower() not in ("x86_64", "amd64")
 # float32 values in one register.
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 # Rows in a tile. Their scores for four centres fill half the registers of AVX2, AVX-512 or NEON.
@@ -273,7 +273,7 @@ def _two_sum(builder: Any, a: Any, b: Any) -> tuple[Any, Any]:
 
 def _fused(builder: Any, vector: Vector, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` with one rounding, by Boldo and Melquiond's method where the CPU cannot."""
-    if _HAS_FMA:
+    if HAS_FMA:
         return _call(builder, f"llvm.fma.{_suffix(vector)}", a.type, a, b, c)
     if vector.dtype == types.float32:
         wide = [builder.fpext(v, ir.VectorType(ir.DoubleType(), vector.count)) for v in (a, b, c)]

@@ -27,6 +27,8 @@ from shoalkit.kernels.simd import (
 PAD = 16  # a multiple of every vector length used along a row
 # Up to this many columns, values are gathered one by one: a transpose would move mostly padding.
 MAX_GATHERED_COLUMNS = 3
+# Longer rows are not prefetched while a tile is filled, as the CPU would drop most of the requests.
+MAX_SHORT_ROW_LINES = 2.5  # cache lines; timed on Zen 3
 
 ROUNDOFF = 2.0**-24  # float32's largest relative rounding error
 # Limits on squared norms in the frame, which keep scores below float32's 3e38. A centre beyond
@@ -47,12 +49,17 @@ def padded(values: ndarray) -> ndarray:
 
 
 @borrowing_helper
+def has_short_rows(rows: ndarray) -> bool:
+    return rows.shape[1] <= int(MAX_SHORT_ROW_LINES * line_items(rows))
+
+
+@borrowing_helper
 def fill_tile(
     rows: ndarray, picks: ndarray, first: int, frame: ndarray, square: ndarray, tile: ndarray
 ) -> None:
     """Put rows `picks[first:first + TILE]` into `tile`, column by column.
 
-    `frame` has the rows' type here, and `picks` must hold a further tile, which is prefetched.
+    `frame` has the rows' type here, and `picks` must hold a further tile, to prefetch if short.
     """
     d, width = rows.shape[1], frame.shape[1]
     if d <= MAX_GATHERED_COLUMNS and rows.size < 2**31:  # as `picks` may be int32
@@ -61,9 +68,10 @@ def fill_tile(
                 column = lookup(rows, load(picks, first + group, LANES) * d + f)
                 store(tile, f * TILE + group, cast((column - frame[0, f]) * frame[1, f], tile))
         return
+    short = has_short_rows(rows)
     for group in range(0, TILE, LANES):
         # Rows may start anywhere in a cache line, so the last value can lie in one more.
-        for lane in range(LANES):
+        for lane in range(LANES if short else 0):
             prefetch(rows, picks[np.uint64(first + group + lane + TILE)] * d + d - 1)
         for step in range(0, d, LANES):
             # The last load overlaps the one before, so as not to reach into the next row.
@@ -71,7 +79,7 @@ def fill_tile(
             shift, scale = load(frame, f, LANES), load(frame, width + f, LANES)
             for lane in range(LANES):
                 at = np.uint64(first + group + lane)
-                for ahead in range(0, LANES, line_items(rows)):
+                for ahead in range(0, LANES if short else 0, line_items(rows)):
                     prefetch(rows, picks[at + np.uint64(TILE)] * d + step + ahead)
                 if d < LANES:
                     values = load_first(rows, picks[at] * d, d, LANES)
@@ -84,6 +92,12 @@ def fill_tile(
 @borrowing_helper
 def distance(rows: ndarray, i: int, centers: ndarray, j: int, frame: ndarray) -> float:
     """The squared distance from row `i` to centre `j`."""
+    return total(distance_parts(rows, i, centers, j, frame))
+
+
+@borrowing_helper
+def distance_parts(rows: ndarray, i: int, centers: ndarray, j: int, frame: ndarray) -> ndarray:
+    """A vector whose lanes add up to `distance`."""
     d, width = rows.shape[1], frame.shape[1]
     squares, last = splat(0.0, WIDE), (d - 1) & -WIDE
     for f in range(0, last, WIDE):
@@ -92,7 +106,7 @@ def distance(rows: ndarray, i: int, centers: ndarray, j: int, frame: ndarray) ->
         squares = squares + gap * gap
     values = cast(load_first(rows, i * d + last, d - last, WIDE), np.float64)
     gap = (values - load(centers, j * width + last, WIDE)) * load(frame, width + last, WIDE)
-    return total(squares + gap * gap)
+    return squares + gap * gap
 
 
 @borrowing_helper

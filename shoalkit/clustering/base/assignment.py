@@ -53,9 +53,20 @@ class Targets:
 
 
 class Assignment:
-    """The kernel's state for some rows. Centres are padded; the rows are passed to each call."""
+    """The kernel's state for some rows. Centres are padded; the rows are passed to each call.
 
-    def __init__(self, n: int, frame: Frame, centers: np.ndarray, keep_sums: bool = True) -> None:
+    Labels and sums are the same on every CPU. Slack is only if `repeatable`, which is slower.
+    """
+
+    def __init__(
+        self,
+        n: int,
+        frame: Frame,
+        centers: np.ndarray,
+        keep_sums: bool = True,
+        repeatable: bool = False,
+    ) -> None:
+        self._repeatable = repeatable
         self.frame, self.centers, self.key = frame, centers, b""
         self.labels, self.slack = np.full(n, -1, np.int32), np.zeros(n, np.float32)
         self.sums = cluster_sums(centers) if keep_sums else _NO_SUMS
@@ -158,7 +169,8 @@ class Assignment:
     ) -> int:
         seen, self.centers = self.centers, centers
         state = self.labels, self.slack, self.sums
-        return nearest.lloyd(rows, weights, self.frame.array, seen, centers, *state, steps, tol)
+        given = rows, weights, self.frame.array, seen, centers
+        return nearest.lloyd(*given, *state, steps, tol, self._repeatable)
 
     def _sort(self) -> None:
         """Put the labelled rows in tiles by cluster, with no gaps yet."""

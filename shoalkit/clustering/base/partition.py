@@ -13,7 +13,7 @@ class Partition:
 
     def __init__(self, sample: Sample, centers: np.ndarray, steps: int = 0) -> None:
         self.sample = sample
-        self._state = Assignment(len(sample), sample.frame, padded(centers))
+        self._state = Assignment(len(sample), sample.frame, padded(centers), repeatable=True)
         self.squared = np.empty(len(sample))
         self.lloyd(steps)
 
