@@ -25,7 +25,7 @@ from shoalkit.services.servers import Servers
 from shoalkit.services.summary import losses
 
 START = 1_750_032_000  # a midnight
-SEEDS = range(100, 105)  # the constants were chosen on lower ones
+SEEDS = range(200, 205)  # the constants were chosen on lower ones
 REAL = sorted((SHARED_DATA / "weblogs").glob("*.log.gz"))
 LINE = re.compile(r'\S+ \S+ \S+ \[([^\]]+)\] "\S+ ([^\s?"]+)[^"]*" \d+ \S+')
 
@@ -134,7 +134,7 @@ def placement(scratch):
             for name, logs in {
                 ("one day", "the next"): (first, second),
                 ("two days", "the third"): (demand_of(scratch, *days), None),
-                ("two thirds of a day", "the rest"): (first, None),
+                ("two thirds of each hour", "the rest"): (first, None),
             }.items():
                 runs.setdefault(name, []).append(_judged(*logs, speeds))
     for path in REAL:

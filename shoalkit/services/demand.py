@@ -20,6 +20,7 @@ WIDTHS: tuple[float, ...] = (
 MIN_DEFAULT_BINS, MAX_DEFAULT_BINS = 20, 250  # enough to show a shape, and few enough to plot
 MAX_BINS, MAX_VALUES = 100_000, 2**27  # the curves take at most 1 GB
 FINE_PERIODS = 96  # for plans and peaks: the quarters of an hour in a day
+TRIAL_PERIODS = 24  # the hours of a day
 CURVE_COPIES = 6  # an allowance for the copies that clustering, planning and writing make
 # A request is left out, as its clock must be wrong, if it lies more than this many spans outside
 # the 1% to 99% quantiles of time. The span is their distance, and at least a day. Not tuned.
@@ -37,6 +38,15 @@ def parse_duration(text: str, option: str) -> float:
             f"--{option} takes a time such as 500ms, 30s, 10min or 1h, not {text!r}", option
         )
     return seconds
+
+
+def spread(times: np.ndarray) -> np.ndarray:
+    """Requests that a log stamps with the same whole second arrive evenly within it."""
+    if (times % 1).any():
+        return times
+    starts = np.flatnonzero(np.diff(times, prepend=-np.inf))
+    counts = np.diff(starts, append=len(times))
+    return times + (np.arange(len(times)) - starts.repeat(counts)) / counts.repeat(counts)
 
 
 @dataclass
@@ -76,6 +86,29 @@ class Demand:
             return None
         ranges = (self.first, cut), (cut, np.nextafter(self.last, np.inf))
         earlier, later = (self.between(self.requests, *times) for times in ranges)
+        return earlier, later
+
+    def interleaved(self, later_share: float) -> tuple["Demand", "Demand"] | None:
+        """The earlier and the later part of each of `TRIAL_PERIODS`, each stretched to fill it.
+
+        Costs grow by the same factor, which keeps the load. That is the same as playing the parts
+        back to back, on a clock that runs faster by this factor.
+        """
+        step, names = self.span / TRIAL_PERIODS, list(self.requests.services)
+        parts = []
+        for start, length in ((0, 1 - later_share), (1 - later_share, later_share)):
+            part = Requests(self.requests.scratch, self.requests.budget)
+            for times, codes, costs in self.slices():
+                period, phase = np.divmod((spread(times) - self.first) / step, 1)
+                phase = (phase - start) / length
+                inside = (phase >= 0) & (phase < 1)
+                moved = self.first + step * (period + phase)[inside]
+                part.add(moved, codes[inside], names, costs[inside] / length)
+            part.close()
+            parts.append(part)
+        if not all(part.count for part in parts):  # such as jobs that all run on the hour
+            return None
+        earlier, later = (self.between(part, -np.inf, np.inf) for part in parts)
         return earlier, later
 
     def slices(self) -> Iterator[Columns]:

@@ -13,6 +13,9 @@ from shoalkit.services.rhythms import Rhythms
 
 # From this median number of requests, shapes group as well as counts in the services benchmark.
 MIN_SHAPE_REQUESTS = 500
+# Above it, counts decide only if the k found by shape keeps less than this of their held-out gain.
+# In the benchmark, a distinct pattern adds about 9%, and splitting one pattern about 1%.
+MIN_GAIN_KEPT = 0.95
 PEAK_PERIODS = 5  # a peak is a mean over this many periods (75 minutes of a day), not one burst
 
 
@@ -33,7 +36,9 @@ def by_counts(
     """A model of the groups in `rhythms`, unless those that `fitted` found by shape stand."""
     labels, k = rhythms.labels, rhythms.labels.max() + 1
     same = len({*zip(labels, fitted.labels_, strict=True)}) == k == fitted.n_clusters_
-    if same or not (thin or k > fitted.n_clusters_):
+    gains = [score["held_out_gain"] for score in rhythms.k_scores]
+    missed = k > fitted.n_clusters_ and gains[fitted.n_clusters_ - 1] < MIN_GAIN_KEPT * max(gains)
+    if same or not (thin or missed) or not curves.any():
         return None
     # Each curve is replaced by its group's, at the service's own volume.
     totals = np.array([curves[labels == j].sum(axis=0) for j in range(k)])

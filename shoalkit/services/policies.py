@@ -13,7 +13,7 @@ from shoalkit.services.planning import least_loaded, place
 from shoalkit.services.replay import replay
 from shoalkit.services.rhythms import find_rhythms
 from shoalkit.services.servers import Servers
-from shoalkit.services.summary import losses
+from shoalkit.services.summary import IN_TIME_MARGIN, losses
 
 # Defaults; round numbers.
 UTILIZATION = 0.7  # of servers that are given as a count, in the busiest hour
@@ -48,13 +48,14 @@ class Planner:
     min_requests: int
     seed: int
 
-    def plans(self, demand: Demand) -> Plans:
+    def plans(self, demand: Demand, by_groups: bool = True) -> Plans:
         """The plan departs from least-loaded only for rhythms that repeat, and if that helps."""
         speeds, loads, n = self.servers.speeds, self.servers.loads, len(demand.totals)
         simple = least_loaded(demand.totals, speeds, loads)
         plans = {"plan": simple, "round_robin": np.arange(n) % len(speeds), "least_loaded": simple}
         kept = np.flatnonzero(demand.counts >= max(self.min_requests, 1))
-        if len(kept) < 2 or not (found := find_rhythms(demand, kept, self.seed)).labels.any():
+        found = find_rhythms(demand, kept, self.seed) if by_groups and len(kept) > 1 else None
+        if not (found and found.labels.any()):
             return plans
         # Rare services have no curve. They go first, as a steady load for the others to fit around.
         plan, rare = np.empty(n, np.intp), np.setdiff1d(np.arange(n), kept)
@@ -76,33 +77,39 @@ class Planner:
         Without an `other` log, a trial plan from the earlier requests is judged on the later ones.
         """
         plans = tried = self.plans(demand)
-        planned, played, judge, judged_on = demand, other or demand, self, "replay"
+        departs = (plans["plan"] != plans["least_loaded"]).any()
+        planned, played, judge, on = demand, other or demand, self, "replay" if other else "same"
         if not other and (parts := demand.split(holdout)):
-            (planned, played), judged_on = parts, "later"
-            tried = self._during(planned.span / demand.span).plans(planned)
-            judge = self._during(played.span / demand.span)
-        elif not other:
-            judged_on = "same"
+            (planned, played), on = parts, "later"
+            planner, judge = (self._during(part.span / demand.span) for part in parts)
+            # A plan for daily rhythms cannot be tried on hours of the day that it has not seen.
+            if departs and planned.span < WHOLE_DAY and (parts := demand.interleaved(holdout)):
+                (planned, played), on = parts, "interleaved"
+                planner, judge = self._slowed(1 - holdout), self._slowed(holdout)
+            tried = planner.plans(planned, by_groups=departs)
         moved = {name: carried(plan, planned, played, self.servers) for name, plan in tried.items()}
         figures, loads = judge.compare(played, moved)
-        placed_by = "least_loaded" if (plans["plan"] == plans["least_loaded"]).all() else "groups"
-        # A trial on hours of the day that it had never seen says little against the whole plan.
-        fair = planned.span >= WHOLE_DAY
-        if judged_on == "later" and fair and losses(figures):
-            placed_by = "least_loaded"
+        for row in figures.values() if on == "interleaved" else ():
+            row["mean_response"] *= holdout
+        # One bin's peak is noisy, so a higher one is forgiven if more requests were in time.
+        ours, rival = (figures[name]["within_deadline"] for name in ("plan", "least_loaded"))
+        departs &= on == "replay" or ours > rival + IN_TIME_MARGIN or not losses(figures)
         summary = {
             "n_servers": len(self.servers.speeds),
             "deadline": self.deadline,
             "replay": figures,
-            "placed_by": placed_by,
+            "placed_by": "groups" if departs else "least_loaded",
             "judged": {
-                "on": judged_on,
+                "on": on,
                 "n_requests": int(played.counts.sum()),
                 "start": f"{np.datetime64(int(played.first), 's')}Z",
-                "planned_on_whole_day": bool(fair),
             },
         }
-        return plans["plan" if placed_by == "groups" else placed_by], summary, loads
+        return plans["plan" if departs else "least_loaded"], summary, loads
+
+    def _slowed(self, share: float) -> "Planner":
+        """For a share of each period that is stretched to fill it."""
+        return replace(self, deadline=self.deadline / share, width=self.width / share)
 
     def _during(self, share: float) -> "Planner":
         """For a part of the log, which has its share of the servers' own load."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shoalkit.services.demand import Demand
+from shoalkit.services.demand import Demand, spread
 from shoalkit.services.servers import Servers
 
 
@@ -15,7 +15,7 @@ def responses(
     steady = servers.loads / demand.span
     backlog, seen = np.zeros((2, len(servers.speeds)))  # in cost, at each server's last arrival
     for times, codes, costs in demand.slices():
-        arrivals = _spread(times) - demand.first
+        arrivals = spread(times) - demand.first
         placed = plan[codes].astype(np.uint16)  # which NumPy sorts in linear time
         order = np.argsort(placed, kind="stable")
         waits = np.empty(len(times))
@@ -29,15 +29,6 @@ def responses(
                 waits[rows] = work / speed
                 backlog[server], seen[server] = work[-1], arrivals[rows[-1]]
         yield arrivals, waits
-
-
-def _spread(times: np.ndarray) -> np.ndarray:
-    """Requests that a log stamps with the same whole second arrive evenly within it."""
-    if (times % 1).any():
-        return times
-    starts = np.flatnonzero(np.diff(times, prepend=-np.inf))
-    counts = np.diff(starts, append=len(times))
-    return times + (np.arange(len(times)) - starts.repeat(counts)) / counts.repeat(counts)
 
 
 def replay(demand: Demand, plan: np.ndarray, servers: Servers, deadline: float) -> dict[str, float]:

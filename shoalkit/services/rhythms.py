@@ -14,7 +14,7 @@ from scipy.special import softmax
 from shoalkit import KMeans
 from shoalkit.services.demand import DAY, Demand
 
-# Chosen on the generated logs of `python -m benchmarks services groups`, with seeds below 100.
+# Chosen on the generated logs of `python -m benchmarks services groups`, with seeds below 200.
 PERIODS = 24  # the hours of the day, or equal parts of the log
 MAX_GROUPS = 12
 MAX_COUNT = 150  # busier services are scaled down to this, or each one's quirks would be a group

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class ServicesSummary(SeriesSummary):
     kind, method = "services", "Web services"
     item, skipped_for = "service", "too few requests"
     traits_heading = "When it is busy"
-    omitted_plots = ("centers", "projection")
+    omitted_plots = ("centers", "projection")  # type: ignore[assignment]
 
     n_requests: int
     n_rare_requests: int
@@ -97,7 +98,7 @@ class ServicesSummary(SeriesSummary):
             yield f"All services share one rhythm, which peaks at {ratio:.1f} times its mean"
             yield f"({peak} UTC). No difference between them recurs, beyond chance and bursts."
         elif self.grouped_by == "counts":
-            yield "The groups come from a model of the request counts, as the curves are noisy."
+            yield "The groups come from a model of the request counts, not the curves' shapes."
 
     def _plan_sentences(self) -> Iterator[str]:
         if not self.replay:
@@ -107,6 +108,8 @@ class ServicesSummary(SeriesSummary):
         requests = f"{judged.get('n_requests', 0):,} requests"
         played = {
             "later": f"The last {requests} were replayed under a plan made from the earlier ones",
+            "interleaved": f"The {requests} in the last part of each of 24 periods were replayed "
+            "under a plan made from the others",
             "replay": f"The other log's {requests} were replayed",
             "same": "The requests that the plan was made from were replayed, which flatters it",
             None: "The log was replayed",
@@ -122,10 +125,8 @@ class ServicesSummary(SeriesSummary):
             yield f"The plan loses on {' and '.join(lost)}."
         if self.placed_by == "least_loaded":
             yield "The services are placed as least-loaded does, since nothing did better."
-        elif on == "later":
+        elif on in ("later", "interleaved"):
             yield "The stored placement is planned on the whole log."
-            if not judged["planned_on_whole_day"]:
-                yield "The trial met hours that it had not seen; --replay another day to be sure."
 
     def _policies(self) -> list[list[str]]:
         return [["policy", *(heading for heading, _ in REPLAY.values())]] + [
@@ -143,8 +144,14 @@ class ServicesSummary(SeriesSummary):
             lines = counted(self.n_unreadable, "line")
             yield f"Unreadable: {lines}, first {self.first_unreadable}."
 
-    def fit_figures(self) -> dict[str, Any]:
-        return {"each step": timedelta(seconds=self.bin_seconds), "requests": self.n_requests}
+    def figures(self) -> dict[str, Any]:
+        step = timedelta(seconds=self.bin_seconds)
+        found = {"requests": self.n_requests, "steps": self.n_features, "each step": step}
+        if self.replay:
+            for key, policy in product(("peak_load", "within_deadline"), ("plan", "least_loaded")):
+                heading, style = REPLAY[key]
+                found[f"{heading}, {title(policy)}"] = style.format(self.replay[policy][key])
+        return found
 
     def cluster_row(self, result: Result, j: int) -> dict[str, Any]:
         row = super().cluster_row(result, j)

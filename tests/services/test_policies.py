@@ -60,3 +60,18 @@ def test_a_plan_that_loses_a_fair_trial_is_not_given():
 def test_a_log_that_is_not_split_says_so(times, holdout):
     demand = demand_of(None, (times, np.arange(50) % 2, np.ones(50)))
     assert planner(demand).judged(demand, None, holdout)[1]["judged"]["on"] == "same"
+
+
+def test_one_day_is_judged_on_the_last_part_of_each_hour():
+    times, codes, costs = day = traffic(30, 7, 600)[1](0)
+    demand = demand_of(None, day)
+    summary = planner(demand).judged(demand, None, 1 / 4)[1]
+    later = (times - times.min()) * 24 / demand.span % 1 >= 3 / 4
+    assert (summary["judged"]["on"], summary["judged"]["n_requests"]) == (
+        "interleaved",
+        later.sum(),
+    )
+    assert summary["placed_by"] == "groups" and not losses(summary["replay"])
+    earlier, played = demand.interleaved(1 / 4)
+    np.testing.assert_array_equal(earlier.counts, np.bincount(codes[~later]))
+    np.testing.assert_allclose(played.totals, 4 * np.bincount(codes[later], costs[later]))

@@ -76,7 +76,7 @@ def test_thin_curves_are_grouped_by_counts_and_described(run, tmp_path):
     assert np.bincount(grouped["labels"]).tolist() == summary["sizes"]
     assert result["peak"].values.tolist() == [group["peak"] for group in summary["groups"]]
     text = " ".join(" ".join(ServicesSummary.from_json(summary).lines()).split())
-    assert "under a plan made from the earlier ones" in text and "x mean" in text
+    assert "were replayed under a plan made from the" in text and "x mean" in text
 
 
 def test_one_rhythm_is_said_to_be_shared(run, tmp_path):

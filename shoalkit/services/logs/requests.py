@@ -37,7 +37,7 @@ class Requests:
         self.first_unreadable: tuple[str, str] | None = None  # where it is, and its text
         self.notes: list[str] = []
         self.budget = budget or Budget()
-        self._scratch, self._name_bytes = scratch, 0
+        self.scratch, self._name_bytes = scratch, 0
         self._run_size = min(RUN_REQUESTS, self.budget.spare // REQUEST_BYTES)
         self._runs: list[_Run] = []
         self._waiting: list[Columns] = []
@@ -63,7 +63,7 @@ class Requests:
         self.count += len(times)
         if sum(len(part[0]) for part in self._waiting) >= self._run_size:
             run, self._waiting = _in_order(self._waiting), []
-            paths = [self._scratch() / f"{uuid4().hex}.npy" for _ in run]
+            paths = [self.scratch() / f"{uuid4().hex}.npy" for _ in run]
             for path, column in zip(paths, run, strict=True):
                 np.save(path, column)
             self._keep(run, lambda: tuple(np.load(path, mmap_mode="r") for path in paths))
