@@ -97,7 +97,7 @@ class JobSupervisor(threading.Thread):
                 if self.refusal:
                     return
             now, absent = time.monotonic(), self._without_workers()
-            if (jobs := [(slot.job, slot.state, slot.unlisted) for slot in absent]) != before:
+            if (jobs := [(s.job, self._pending(s), s.unlisted) for s in absent]) != before:
                 before, since = jobs, now
             if absent and now - polled >= min(1 + (now - since) / 5, MAX_POLL_SECONDS):
                 polled = now
@@ -113,6 +113,11 @@ class JobSupervisor(threading.Thread):
         self.stopping.set()
         if self.is_alive():
             self.join()
+        # Their nodes may be dead. After a plain request, PBS would ignore a forced one for minutes.
+        if lost := [slot.job for slot in self._without_workers() if slot.job and slot.connected]:
+            with suppress(ClusterError):
+                if listed := self.system.states(lost).keys() & lost:
+                    self.system.cancel(listed, force=True)
 
     def _blocked(self) -> bool:
         return not self.served and self.unreachable >= MAX_FAILED_STARTS

@@ -296,16 +296,21 @@ def test_the_driver_is_killed_and_resumes(site):
     site.assert_fitted()
 
 
-def test_a_site_that_blocks_the_way_back(site):
-    rule = ["ipproto", "tcp", "sport", "8786", "to", "10.77.0.0/29", "blackhole"]
+@pytest.mark.parametrize(
+    ("port", "message"),
+    [("sport", r"10\.77\.0\.10:8786: timed out"), ("dport", "cannot reach the worker")],
+    ids=["to the scheduler", "to the workers"],
+)
+def test_a_site_that_blocks_connections(site, port, message):
+    rule = ["ipproto", "tcp", port, "8786", "to", "10.77.0.0/29", "blackhole"]
+    ports = {"scheduler-options": {"port": 8786}, "worker-extra-args": ["--worker-port=8786"]}
     site.run("ip", "rule", "add", *rule)  # like a firewall, it drops and does not refuse
     try:
-        blocked = site.file(jobs=2, **{"scheduler-options": {"port": 8786}})
-        site.start("cluster", "check", blocked)
+        site.start("cluster", "check", site.file(**ports))
         said = site.finish(3)
     finally:
         site.run("ip", "rule", "delete", *rule)
-    assert re.search(r"(?s)10\.77\.0\.10:8786: timed out.*--cluster\s+allocation", said)
+    assert re.search(rf"(?s){message}.*--cluster\s+allocation", said)
     site.assert_nothing_left()
 
 

@@ -168,6 +168,17 @@ def test_a_job_that_has_lost_its_workers_is_replaced(commands):
     assert commands.to("scancel")[0][-1] == "7"
 
 
+def test_at_the_end_a_pbs_job_without_its_workers_is_forced_at_once(commands):
+    site = resolve("pbs", jobs=2)
+    run = Run.plan(site)
+    supervisor = JobSupervisor(site, run, Pbs("run"), [], lambda: [run.worker_name(1)])
+    for number, slot in enumerate(supervisor.slots, 1):
+        slot.job, slot.number, slot.connected = f"{number}.server", number, 1.0
+    commands.replies |= {"qselect": ["1.server\n2.server\n"], "qstat": [qstat(1) + qstat(2)]}
+    supervisor.stop()
+    assert commands.to("qdel") == [("qdel", "-W", "force", "2.server")]
+
+
 @pytest.fixture
 def dead_run():
     run = Run.plan(resolve("slurm"))

@@ -114,7 +114,9 @@ class BatchSystem(ABC):
                     left and time.monotonic() > cancelled + RETRY_SECONDS
                 ):
                     with suppress(ClusterError):  # one may just have ended; the next reply tells
-                        self.cancel(left, force=left.keys() <= jobs.keys())
+                        # Pending jobs first: only they would not end by themselves.
+                        order = sorted(left, key=lambda job: not re.match(self.pending, left[job]))
+                        self.cancel(order, force=left.keys() <= jobs.keys())
                     jobs, cancelled = jobs | left, time.monotonic()
             time.sleep(0.3 if empty else (pause := min(1.5 * pause, 3)))
 

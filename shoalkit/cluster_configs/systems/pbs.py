@@ -14,7 +14,7 @@ from shoalkit.cluster_configs.systems import base
 from shoalkit.errors import ClusterError
 
 ENDED = r"Unknown Job|has finished|invalid (for )?state"  # what qstat and qdel say of such a job
-OPTIONAL_QUERY_SECONDS = 15  # a judgement; for questions that we can do without
+BRIEF_TIMEOUT_SECONDS = 15  # a judgement; for commands that we can repeat or do without
 
 
 class Pbs(base.BatchSystem):
@@ -53,11 +53,18 @@ class Pbs(base.BatchSystem):
         }
 
     def cancel(self, ids: Collection[str], force: bool = False) -> None:
-        base.call("qdel", *(self.force if force else ()), *ids, harmless=ENDED)
+        # qdel waits for each job's node, even a dead one.
+        base.call(
+            "qdel",
+            *(self.force if force else ()),
+            *ids,
+            harmless=ENDED,
+            timeout=BRIEF_TIMEOUT_SECONDS,
+        )
 
     @staticmethod
     def node_sizes(queue: str | None) -> list[tuple[int, int]]:
-        records = base.call("pbsnodes", "-a", timeout=OPTIONAL_QUERY_SECONDS).split("\n\n")
+        records = base.call("pbsnodes", "-a", timeout=BRIEF_TIMEOUT_SECONDS).split("\n\n")
         cores: Counter[str] = Counter()
         memory: Counter[str] = Counter()
         for text in records:  # a host may be split into several, one for each socket
@@ -104,7 +111,7 @@ def _chunks(job_id: str) -> tuple[Counter[str], Counter[str]]:
     cores: Counter[str] = Counter()
     memory: Counter[str] = Counter()
     with suppress(ClusterError):  # compute nodes may not be allowed to ask
-        for job in _describe(job_id, timeout=OPTIONAL_QUERY_SECONDS).values():
+        for job in _describe(job_id, timeout=BRIEF_TIMEOUT_SECONDS).values():
             # Such as a/0*4+b/0*2 and (a[0]:ncpus=2+a[1]:ncpus=2)+(b:ncpus=2:mem=1048576kb)
             hosts = re.findall(r"(?:^|\+)([^:/+]+)", job.get("exec_host", ""))
             chunks = re.findall(r"\((.*?)\)", job.get("exec_vnode", ""))
