@@ -1,6 +1,27 @@
-"""What this process has compiled. The kernels write here and the runtime reads, as neither
-imports the other."""
+"""What this process has compiled: kernels write here, and the runtime reads."""
 
-# Pickled calls, each of which compiles one kernel or loads it from the cache.
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Unpickling one of these compiles a kernel, or loads it from the cache.
 recipes: list[bytes] = []
-seconds = 0.0  # spent on that so far
+_spent: tuple[float, float | None] = 0.0, None  # seconds so far, and when the current kernel began
+
+
+def work_clock() -> float:
+    """Seconds on a clock that stops while a kernel compiles, which says nothing about speed."""
+    seconds, since = _spent
+    return (since or time.perf_counter()) - seconds
+
+
+@contextmanager
+def compiling(recipe: bytes) -> Iterator[None]:
+    """One kernel at a time."""
+    global _spent
+    _spent = seconds, since = _spent[0], time.perf_counter()
+    try:
+        yield
+    finally:
+        _spent = seconds + time.perf_counter() - since, None
+    recipes.append(recipe)

@@ -59,9 +59,11 @@ _limits_lock = threading.Lock()
 @contextmanager
 def _limited(threads: int, pools: list[_Pool]) -> Iterator[None]:
     with _limits_lock:
+        # A pool that the program has resized inside an outer limit is left as it is.
+        pools = [p for p in pools if p[0] not in _limits or p[1]() == _lowest(_limits[p[0]])]
         for name, size, resize in pools:
             sizes = _limits[name] = [*(_limits.get(name) or [size()]), threads]
-            resize(min(filter(None, sizes)))
+            resize(_lowest(sizes))
     try:
         yield
     finally:
@@ -69,7 +71,11 @@ def _limited(threads: int, pools: list[_Pool]) -> Iterator[None]:
             for name, _, resize in pools:
                 sizes = _limits[name]
                 del sizes[sizes.index(threads, 1)]
-                resize(min(filter(None, sizes)) if sizes[1:] else _limits.pop(name)[0])
+                resize(_lowest(sizes) if sizes[1:] else _limits.pop(name)[0])
+
+
+def _lowest(sizes: list[Any]) -> int:
+    return min(filter(None, sizes))
 
 
 @lru_cache(maxsize=1)

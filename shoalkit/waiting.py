@@ -61,6 +61,7 @@ def workers_of(client: Client) -> dict[str, dict[str, Any]]:
             workers = client.scheduler_info(n_workers=-1)["workers"]
             if frozen := _frozen(client, workers):
                 restart_workers(client, sorted(frozen), RESTART_SECONDS)
+                _silent_since.pop(client, None)  # they may be listed for a moment yet
             return {address: facts for address, facts in workers.items() if address not in frozen}
     raise ClusterError("the connection to the Dask scheduler was lost")
 

@@ -26,6 +26,14 @@ def test_the_lowest_limit_holds_for_every_library_until_it_ends(monkeypatch):
     assert pool_sizes() == before
 
 
+def test_a_lower_setting_between_two_limits_stays(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    with limit_threads(4), dask.config.set(num_workers=2):
+        with limit_threads(4):
+            assert dask.config.get("num_workers") == 2
+        assert dask.config.get("num_workers") == 2
+
+
 def test_a_login_node_is_limited_by_default(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr("dask.system.CPU_COUNT", 64)

@@ -8,7 +8,6 @@ import hashlib
 import pickle
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, wraps
@@ -75,18 +74,15 @@ def _compile(function: FunctionType, types: tuple[Any, ...]) -> Callable[..., An
     identity = f"{sources} {CPU_NAME} {CPU_FEATURES} {numba.__version__} {types}"
     twin = FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-    started = time.perf_counter()
-    try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(twin)
-        with _one_compiler(Path(compiled.stats.cache_path), twin.__qualname__):
-            compiled.compile(types)
-        compiled.disable_compile()
-        return compiled
-    except (RuntimeError, OSError):  # no writable folder, or a full one
-        return numba.njit([types], **_OPTIONS)(twin)
-    finally:
-        compile_log.seconds += time.perf_counter() - started
-        compile_log.recipes.append(pickle.dumps(_Recipe(function, types)))
+    with compile_log.compiling(pickle.dumps(_Recipe(function, types))):
+        try:
+            compiled = numba.njit(cache=True, **_OPTIONS)(twin)
+            with _one_compiler(Path(compiled.stats.cache_path), twin.__qualname__):
+                compiled.compile(types)
+            compiled.disable_compile()
+            return compiled
+        except (RuntimeError, OSError):  # no writable folder, or a full one
+            return numba.njit([types], **_OPTIONS)(twin)
 
 
 @contextmanager

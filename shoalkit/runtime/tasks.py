@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from statistics import fmean
 from typing import Any, Self, TypeVar
 
+from shoalkit.compile_log import work_clock
 from shoalkit.resources import thread_count
 from shoalkit.runtime.threads.pool import ThreadPool
 from shoalkit.waiting import current_client, running_workers
@@ -19,8 +20,8 @@ from shoalkit.waiting import current_client, running_workers
 T = TypeVar("T")
 Timed = dict[int, tuple[Any, float]]  # by an item's position: its result, and its CPU seconds
 
-# The least work in one call to `map` that repays waking threads, or a round trip to Dask: about
-# ten times what each costs.
+# The least time that one call to `map` must take here to repay waking threads, or a round trip to
+# Dask: about ten times what each costs.
 THREAD_SECONDS, CLUSTER_SECONDS = 0.002, 0.25
 BATCH_SECONDS = 0.05  # the least work in one future
 MAX_TASK_BYTES = 2**20  # larger batches go straight to their worker, not through the scheduler
@@ -50,29 +51,33 @@ class Tasks:
         `seconds` estimates one item's CPU time; by default it is that of the last call with this
         name. It decides only where the items run.
         """
-        each = seconds or self._seconds.get(name, THREAD_SECONDS)
-        timed: Timed = {}
+        known = seconds or self._seconds.get(name)
+        each, timed = known or THREAD_SECONDS, Timed()
 
-        def here(left: deque[int]) -> None:
+        def here(left: deque[int], threads: int) -> None:
             def run(places: Iterator[int]) -> None:
                 for place in places:
                     timed[place] = _timed(function, self.shared, items[place])
 
-            self._pool.drain(left, run, len(left) if each * len(left) > THREAD_SECONDS else 1)
+            self._pool.drain(left, run, threads if each * len(left) > THREAD_SECONDS else 1)
 
         if self._client and len(items) > 1:
             left = deque(range(len(items)))
             with ThreadPoolExecutor(1) as background, ExitStack() as stack:
                 stack.callback(left.clear)
-                if each * len(items) >= CLUSTER_SECONDS:
+                if each * ceil(len(items) / self._pool.size) < CLUSTER_SECONDS:
+                    # It looks cheap. Start here, but send out what has not begun after a while.
+                    local = background.submit(here, left, len(items) // (1 if known else 2))
+                    deadline = work_clock() + CLUSTER_SECONDS
+                    while not local.done() and work_clock() < deadline:
+                        wait([local], max(deadline - work_clock(), BATCH_SECONDS))
+                    each = max(each, CLUSTER_SECONDS / (len(timed) + 1))
                     self._on_cluster(name, function, items, left, each, timed)
-                else:  # it looks cheap, but whatever has not begun after a while goes out
-                    local = background.submit(here, left)
-                    if wait([local], CLUSTER_SECONDS).not_done:
-                        each = CLUSTER_SECONDS / (len(timed) + 1)
-                        self._on_cluster(name, function, items, left, each, timed)
                     local.result()
-        here(deque(place for place in range(len(items)) if place not in timed))
+                else:
+                    self._on_cluster(name, function, items, left, each, timed)
+        rest = deque(place for place in range(len(items)) if place not in timed)
+        here(rest, len(rest))
         if timed:
             self._seconds[name] = max(fmean(took for _, took in timed.values()), 1e-9)
         return [timed[place][0] for place in range(len(items))]
@@ -140,8 +145,9 @@ class Tasks:
 
 
 def _timed(function: Any, shared: Any, item: Any) -> tuple[Any, float]:
-    started = time.thread_time()
-    return function(shared, item), time.thread_time() - started
+    """An item's CPU time leaves out a busy machine, and the work clock leaves out compiling."""
+    cpu, clock = time.thread_time(), work_clock()
+    return function(shared, item), min(time.thread_time() - cpu, work_clock() - clock)
 
 
 def _run_batch(shared: Any, batch: bytes) -> list[tuple[Any, float]]:

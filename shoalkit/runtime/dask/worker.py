@@ -28,7 +28,7 @@ from shoalkit.resources import memory_bytes
 from shoalkit.runtime.balance.stealing import Progress
 from shoalkit.runtime.dask.kept import KeptPiece
 from shoalkit.runtime.data.blocks import BlockSource
-from shoalkit.runtime.threads.cache import BlockCache, work_clock
+from shoalkit.runtime.threads.cache import BlockCache
 
 # Dask starts to spill at 60% of a worker's limit and pauses it at 80%.
 WORKER_MEMORY_SHARE = 0.6
@@ -136,7 +136,7 @@ class WorkerActor:
         return self._worker.data[key][start:stop]
 
     async def progress(self) -> bytes:
-        cache, now = self._cache, work_clock()
+        cache, now = self._cache, compile_log.work_clock()
         queue, begun = cache.queue.copy(), list(cache.active.values())
         first = self._running == 1  # when every block is new
         # The slowest block is left out, since a single stall says little about the rest.

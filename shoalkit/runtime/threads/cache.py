@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoalkit import compile_log
+from shoalkit.compile_log import work_clock
 from shoalkit.errors import InputError
 from shoalkit.runtime.data.blocks import (
     COPIES_WHILE_READING,
@@ -25,11 +25,6 @@ from shoalkit.runtime.data.blocks import (
     affordable_threads,
 )
 from shoalkit.runtime.threads.pool import ThreadPool
-
-
-def work_clock() -> float:
-    """Seconds, less those spent compiling, which say nothing about a worker's speed."""
-    return time.perf_counter() - compile_log.seconds
 
 
 class Timing(NamedTuple):
@@ -130,7 +125,7 @@ class BlockCache:
         self._keep(block, size)
         if fresh and not self.holds(index):
             self._check(block)
-        self.timings.append(Timing(max(work_clock() - self.active.pop(index), 0), fresh))
+        self.timings.append(Timing(work_clock() - self.active.pop(index), fresh))
         return value
 
     def _check(self, block: Block) -> None:

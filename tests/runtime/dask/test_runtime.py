@@ -16,7 +16,7 @@ import pytest
 import zarr
 from distributed import get_task_stream, get_worker, wait
 
-from shoalkit import ClusterError, InputError, KMeans, waiting
+from shoalkit import ClusterError, InputError, KMeans, compile_log, waiting
 from shoalkit.runtime.dask import one_pass
 from shoalkit.runtime.start import start_runtime
 from shoalkit.runtime.tasks import Tasks
@@ -215,6 +215,19 @@ def test_the_first_long_stage_goes_out_as_futures(pair, estimate):
     assert list(lengths) == list(map(len, items))
     assert pids.count(os.getpid()) == (0 if estimate else 1)
     assert len(set(pids) - {os.getpid()}) == 2
+
+
+def test_compiling_does_not_make_a_stage_look_long(pair, monkeypatch):
+    def compile_first(_, item):
+        if not item:
+            with compile_log.compiling(b""):
+                time.sleep(0.6)
+        return os.getpid()
+
+    monkeypatch.setattr(compile_log, "recipes", [])
+    with Tasks(None, n_jobs=1) as tasks:
+        for _ in range(2):
+            assert set(tasks.map("cheap", compile_first, range(6))) == {os.getpid()}
 
 
 def test_the_same_fit_on_threads_and_on_one_to_four_workers(client, pair):
