@@ -12,14 +12,14 @@ from shoalkit.features import Features
 from shoalkit.io.arrays.reader import open_arrays
 from shoalkit.io.arrays.screen import screened
 from shoalkit.io.arrays.variables import open_variables
-from shoalkit.io.files import InputFile, Paths, Scratch, find_sources, reading
+from shoalkit.io.files import Paths, Scratch, find_sources, reading
 from shoalkit.io.formats import FORMATS
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output.workspace import temporary_folder
 from shoalkit.io.request import Request
 from shoalkit.io.tables.reader import TableReader
 from shoalkit.kinds import KINDS
-from shoalkit.resources import thread_count
+from shoalkit.resources import limit_threads, thread_count
 from shoalkit.results.migration import migrated
 
 TABLE_COPY = "table.zarr"  # in the scratch folder
@@ -109,11 +109,14 @@ def read(
     if FORMATS[sources[0].format].parts:  # such a format has seen --var in the request
         options = options.but({"var": None})
     if not sources[0].is_table:
-        data = open_arrays(sources, options, fitted, memory, series)
+        with limit_threads(threads):
+            data = open_arrays(sources, options, fitted, memory, series)
     elif options.feature_dim or options.var:
         raise InputError("--var and --feature-dim are for arrays; a table has --columns")
     else:
-        data = _read_table(sources, options, scratch, threads, fitted)
+        with limit_threads(threads):
+            reader = TableReader(sources, options, thread_count(threads), fitted, memory)
+            data = _read_table(reader, scratch)
     if request.part:
         data.attrs["columns"]["part"] = request.part
     if request.notes:
@@ -121,21 +124,13 @@ def read(
     return _as_fitted(data, fitted, options) if fitted and "columns" in fitted.attrs else data
 
 
-def _read_table(
-    sources: list[InputFile],
-    options: ReadOptions,
-    scratch: Scratch,
-    threads: int | None,
-    fitted: xr.Dataset | None,
-) -> xr.Dataset:
-    table = TableReader(sources, options, thread_count(threads), fitted).read(
-        lambda: scratch() / TABLE_COPY
-    )
+def _read_table(reader: TableReader, scratch: Scratch) -> xr.Dataset:
+    table = reader.read(lambda: scratch() / TABLE_COPY)
     if isinstance(table, Path):
         table = open_arrays(find_sources(table, scratch), ReadOptions())
     elif table["features"].chunks:  # still in its files, where no value has been looked at
-        table["features"] = screened(table, options, fitting=not fitted)
-    return table.assign_attrs(source=[source.name for source in sources])
+        table["features"] = screened(table, reader.options, fitting=not reader.fitted)
+    return table.assign_attrs(source=[source.name for source in reader.sources])
 
 
 def _as_fitted(data: xr.Dataset, result: xr.Dataset, options: ReadOptions) -> xr.Dataset:

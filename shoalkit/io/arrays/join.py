@@ -68,6 +68,8 @@ def _on_grid_of(first: xr.Dataset, part: xr.Dataset) -> xr.Dataset:
         ours, theirs = first.indexes[dim], part.indexes[dim]
         if len(ours) != len(theirs) or ours.equals(theirs) or not ours.is_unique:
             continue
+        if len(ours) == 1 and is_time(dim):  # no spacing says how near is the same
+            continue
         places = Features.of_columns(ours).find(Features.of_columns(theirs))
         if (places >= 0).all():
             part = part.isel({dim: places} if (np.diff(places) != 1).any() else {})
@@ -100,8 +102,8 @@ def _along(parts: list[xr.Dataset], features: Sequence[Hashable]) -> Hashable:
         raise ValueError(f"they differ along more than one dimension, {listed(differing)}")
     for dim in differing:
         # Other times or levels are more features, but other names or another width are a mistake.
-        counted = first[dim].dtype.kind in "iufmM" or _is_time(dim)
-        if dim in rows or _is_time(dim) or (dim in first.indexes and counted and dim != "feature"):
+        counted = first[dim].dtype.kind in "iufmM" or is_time(dim)
+        if dim in rows or is_time(dim) or (dim in first.indexes and counted and dim != "feature"):
             return dim
         if dim == "feature" and "grid" in first.attrs and counted and dim in first.indexes:
             return dim  # stores that `ingest` made of such files
@@ -110,7 +112,7 @@ def _along(parts: list[xr.Dataset], features: Sequence[Hashable]) -> Hashable:
         raise ValueError(f"they differ in the features {listed(sorted(odd, key=str))}")
 
     free = [dim for dim in dims if dim not in first.indexes]
-    for dim in filter(_is_time, free):
+    for dim in filter(is_time, free):
         # (series, time) with nothing to tell the series apart is more series, not more times.
         fixed = (d in first.indexes or _is_spatial(d) for d in dims if d != dim)
         if dim == dims[0] or all(fixed):
@@ -136,11 +138,11 @@ def _in_order(parts: list[xr.Dataset], dim: Hashable) -> list[xr.Dataset]:
     overlap = any(a[1] >= b[0] for a, b in pairwise(ranges))
     if overlap and (_is_spatial(dim) or len(np.unique(values)) < len(values)):
         raise ValueError(f"their {dim!r} coordinates overlap, but are not the same")
-    is_time = _is_time(dim) or values.dtype.kind == "M"
-    return [parts[i] for *_, i in ranges] if is_time and not isinstance(values[0], str) else parts
+    timed = is_time(dim) or values.dtype.kind == "M"
+    return [parts[i] for *_, i in ranges] if timed and not isinstance(values[0], str) else parts
 
 
-def _is_time(dim: Hashable) -> bool:
+def is_time(dim: Hashable) -> bool:
     return bool(TIME_DIM.fullmatch(str(dim)))
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 from shoalkit.errors import InputError
 from shoalkit.features import Features, default_feature_dim
 from shoalkit.io import sparse
-from shoalkit.io.arrays.join import join
+from shoalkit.io.arrays.join import is_time, join
 from shoalkit.io.arrays.screen import screened
 from shoalkit.io.arrays.variables import UNNAMED, Variables, open_variables
 from shoalkit.io.files import InputFile, listed
@@ -67,8 +67,13 @@ class _Choice:
         usual = grid.get("var", [])
         self.asked = asked or (usual if all(name in found for name in usual) else [])
         # A file of one time step may keep its time as a scalar, which joining makes a dimension.
-        scalars = [name for name in found.coords if not found[name].ndim]
-        self.steps = [n for n in scalars if any(_differs(found, f.described, n) for f in files)][:1]
+        last = files[-1].described
+        differing = [name for name in found.coords if _differs(found, last, name)]
+        scalars = [name for name in differing if not found[name].ndim]
+        scalars.sort(key=lambda name: name not in (*(options.feature_dim or ()), "time"))
+        self.steps = (
+            [] if any(is_time(dim) and dim in differing for dim in found.dims) else scalars[:1]
+        )
 
     def find_roles(self, group: str) -> None:
         self.roles = {role: role for role in ROLES if self.ours and role in self.found}

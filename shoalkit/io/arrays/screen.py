@@ -53,7 +53,9 @@ def _guarded(chunk: np.ndarray, block_info: Any, names: Sequence[str], not_na: l
 def check_missing(features: xr.DataArray) -> None:
     """Stop if missing values would exclude most rows."""
     if "feature" not in features.coords and Features.of_xarray(features).labels:  # a stacked map
-        features = without_masked(features.to_dataset(name="features"))["features"]
+        # The estimators leave out features that are missing in every row, such as land.
+        masked = features.isnull().all(features.dims[:-1]).values
+        features = features if masked.all() else features.isel(feature=~masked)
     count = sparse.count_missing if sparse.is_sparse(features) else _count_missing
     rows, incomplete, missing = dask.compute(*count(features.data))
     described = Features.of_xarray(features)
@@ -66,15 +68,3 @@ def _count_missing(values: Any) -> tuple[Any, Any, Any]:
     real = ~gaps.all(axis=-1, keepdims=True) | (values.ndim == 2)
     gaps = gaps & real
     return real.sum(), gaps.any(axis=-1).sum(), gaps.sum(axis=tuple(range(values.ndim - 1)))
-
-
-def without_masked(data: xr.Dataset) -> xr.Dataset:
-    """Leave out the features that are missing in every row, as land is in maps of the sea."""
-    array = data["features"].data
-    if not np.isnan(array[(0,) * (array.ndim - 1)].compute()).any():
-        return data
-    masked = np.isnan(array).all(axis=tuple(range(array.ndim - 1))).compute()
-    if masked.all() or not masked.any():
-        return data
-    note = f"left out {masked.sum():,} of {masked.size:,} features, which are missing in every row"
-    return data.isel(feature=~masked).assign_attrs(notes=[*data.attrs.get("notes", ()), note])

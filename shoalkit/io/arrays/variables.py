@@ -142,9 +142,10 @@ class Variables:
 
     def role(self, name: Hashable, role: str) -> xr.DataArray:
         """A label, id or weight. Integers that declare no mark stay integers, and so exact."""
+        attrs = self.raw[name].attrs
+        attrs.pop(DOUBTFUL_FILL, None)  # 0 is an ordinary class, id or weight
         if role != "weight" and self.raw[name].dtype.kind in "iu":
-            for key in (DEFAULT_FILL, DOUBTFUL_FILL):
-                self.raw[name].attrs.pop(key, None)
+            attrs.pop(DEFAULT_FILL, None)
         return self.lazy(name)
 
 

@@ -158,7 +158,7 @@ def attributes(path: Path) -> dict[str, Any]:
 
 
 def check(source: InputFile, node: zarr.Group | zarr.Array, names: Iterable[str]) -> None:
-    """Refuse a later format, and notice absent chunks, which zarr would fill in silently."""
+    """Refuse a store of ours with a later format, or with absent chunks, which zarr fills in."""
     found = node.attrs.get("shoalkit_format")
     if found is not None and not (isinstance(found, int) and found <= FORMAT):
         raise InputError(
@@ -166,8 +166,6 @@ def check(source: InputFile, node: zarr.Group | zarr.Array, names: Iterable[str]
             "upgrade shoalkit"
         )
     listable = "http" not in source.fs.protocol
-    if not (listable or found):  # another program's chunks may be too many to ask for one by one
-        return
     for name in names:
         array = node[name] if isinstance(node, zarr.Group) else node
         assert isinstance(array, zarr.Array)
@@ -182,13 +180,5 @@ def check(source: InputFile, node: zarr.Group | zarr.Array, names: Iterable[str]
             sizes = {file.removeprefix(f"{folder}/"): info["size"] for file, info in files.items()}
         else:
             sizes = {key: 1 for key in keys if source.fs.exists(f"{folder}/{key}")}
-        absent = [f"{array.path}/{key}".lstrip("/") for key in keys if not sizes.get(key)]
-        # We store every chunk. Other writers leave out those that hold only the fill value.
-        if absent and (found or 0 in map(sizes.get, keys)):
+        if absent := [f"{array.path}/{key}" for key in keys if not sizes.get(key)]:
             raise InputError(f"{source.name} is damaged: it lacks the chunks {listed(absent, 3)}")
-        if absent and array.fill_value == array.fill_value and array.ndim > 1:
-            warnings.warn(
-                f"{source.name} does not store {len(absent):,} of {len(keys):,} chunks, such as "
-                f"{absent[0]}; they read as {array.fill_value}",
-                stacklevel=2,
-            )

@@ -24,6 +24,8 @@ NUMBER = (
     rf"(?i)[-+{MINUS}]?[$€£]?(?:(?:\d{{1,3}}(?:[,.{SPACES}]\d{{3}})+|\d+)(?:[.,]\d*)?|[.,]\d+|inf|infinity)"
     rf"(?:[ed][-+]?\d+)?(?:[{SPACES}]?[%€])?"
 )
+# Accounts write -5 as (5) or 5-, and laboratories "<0.5" below what they can detect.
+NUMBER_LIKE = rf"{NUMBER}|\([$€£]?\d[\d.,]*\)|\d[\d.,]*-|<\s?\d*[.,]\d+"
 PLAIN_NUMBER = r"(?i)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
 QUANTITY = (
     rf"[-+{MINUS}]?\d[\d.,]*[{SPACES}]?(?P<unit>[A-Za-z°µμΩÅ‰][A-Za-z°µμΩ²³/^·]{{0,9}}(?:-?[123])?)"
@@ -140,7 +142,7 @@ class Batch:
             return pc.mean(matches(values, pattern)).as_py()
 
         # Distinct values count too: many numbers among one repeated word are still numbers.
-        if share(words, NUMBER) >= 0.5 or share(words.unique(), NUMBER) > 0.5:
+        if share(words, NUMBER_LIKE) >= 0.5 or share(words.unique(), NUMBER_LIKE) > 0.5:
             return "number"
         # So are numbers with units, which are then refused by name rather than left out.
         if share(words, QUANTITY) >= 0.5 and _are_quantities(words):

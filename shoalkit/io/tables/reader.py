@@ -16,21 +16,25 @@ import numpy as np
 import pyarrow as pa
 import xarray as xr
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile, listed
 from shoalkit.io.options import PRESETS, ReadOptions, check_width
-from shoalkit.io.output.store import BLOCK_VALUES, seal, write_rows
+from shoalkit.io.output.store import BLOCK_VALUES, SHARD_BYTES, seal, write_rows
 from shoalkit.io.tables import encode
 from shoalkit.io.tables.cells import BadCell, Batch, Table, joined
 from shoalkit.io.tables.columnar import ColumnarTable
 from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, counts_rows, match_columns
 from shoalkit.io.tables.lazy import is_large, open_lazily
+from shoalkit.io.tables.text import block_size
 from shoalkit.missing import numbers
 from shoalkit.progress import stage
 from shoalkit.sentinels import MAX_ROUNDING, Extremes, refuse_mostly_missing, refuse_rounding
 
 MAX_THREADS = 8  # one thread reads, and cannot feed more
-MAX_OPEN_COLUMNS = 25_000  # over all threads; Arrow takes about 20 kB for each as it parses
+MAX_OPEN_COLUMNS = 25_000  # over all threads; work on each column of a batch holds Python's lock
+BLOCK_COPIES = 12  # memory that a thread takes, in sizes of its block of text; an estimate
+MAX_SHRINK = 8  # of a block, to fit the memory limit; smaller ones save little
 FLOAT32_INTEGERS = 2**24  # float32 holds every integer up to this
 # The first rows, from as many files as it takes, that tell what each column holds.
 HEAD_ROWS, HEAD_VALUES = 5000, 2**19
@@ -68,6 +72,7 @@ class TableReader:
         options: ReadOptions,
         threads: int,
         fitted: xr.Dataset | None,
+        memory: int | str | None = None,
     ) -> None:
         self.sources, self.options, self.fitted = sources, options, fitted
         self.width = 0
@@ -76,6 +81,12 @@ class TableReader:
             check_width("a row", self.width)
         self.first = first = open_table(sources[0], options, self.width)
         self.threads = min(threads, MAX_THREADS, 1 + MAX_OPEN_COLUMNS // len(first.names))
+        self._shrink = 1
+        if memory is not None:  # a copy is written with up to three shards in memory
+            room = max(Budget(memory).spare - 3 * SHARD_BYTES, 1)
+            need = BLOCK_COPIES * block_size(len(first.names))
+            self.threads = max(min(self.threads, room // need - 1), 1)
+            self._shrink = min(1 + need // room, MAX_SHRINK)
         if options.preset and len(names := PRESETS[options.preset]) != len(first.names):
             raise InputError(
                 f"{sources[0].name} has {len(first.names)} columns, but the {options.preset} "
@@ -284,7 +295,7 @@ class TableReader:
 
         self._counts: list[list[int]] = [[] for _ in self.sources]  # each file's batches' rows
         for table, counts in zip(self._tables(), self._counts, strict=True):
-            with closing(table.batches(wanted, text, shrink)) as batches:
+            with closing(table.batches(wanted, text, shrink * self._shrink)) as batches:
                 yield from (partial(counted, parse, counts) for parse in batches)
 
     def _tables(self) -> Generator[Table, None, None]:

@@ -18,10 +18,16 @@ from shoalkit.io.options import MAX_LINE, ReadOptions
 from shoalkit.io.tables.cells import MISSING, Batch, Batches
 from shoalkit.io.tables.dialect import Dialect, find_dialect, unique_names
 from shoalkit.io.tables.totals import TOTALS, holds_totals
+from shoalkit.io.tables.wide import MIN_WIDE, read_wide
 
 BLOCK = 2**22  # characters that one thread parses at once
 MAX_BLOCK = 2**25  # the same for the widest tables
 LINES_IN_CELL = 1000  # a quote that is open for longer is taken to be a stray one
+
+
+def block_size(columns: int) -> int:
+    """Each column of a block has a fixed cost, so wide tables get larger blocks."""
+    return min(max(BLOCK, 4096 * columns), MAX_BLOCK)
 
 
 class TextTable:
@@ -29,9 +35,12 @@ class TextTable:
         self, source: InputFile, options: ReadOptions, first: Dialect | None = None
     ) -> None:
         self.source, self.options = source, options
-        self._totals: bool | None = True  # whether a last row named "Total" is passed over
+        self._totals: bool | None = False  # whether a last row named "Total" is passed over
         with closing(self._blocks(BLOCK, 0)) as blocks:
             _, head = next(blocks, (0, b""))
+        above, _, last = head.rstrip().rpartition(b"\n")
+        if b"\n" in above and TOTALS.search(last):  # it may not look like the other rows
+            head = above
         if 10 * head.count(0, 0, 1000) > len(head[:1000]):
             raise self._not_text()
         self.dialect = dialect = find_dialect(head.decode(), source.name, options, first)
@@ -57,8 +66,7 @@ class TextTable:
         pairs = zip(self.names, self.dialect.numeric, strict=True)
         numeric = {name for name, is_numeric in pairs if is_numeric}.intersection(wanted)
         typed = plain | dict.fromkeys(numeric.difference(text), pa.float64())
-        # Each column of a block has a fixed cost, so wide tables get larger blocks.
-        size = min(max(BLOCK, 4096 * len(self.names)), MAX_BLOCK) // shrink
+        size = block_size(len(self.names)) // shrink
         with closing(self._blocks(size, self.dialect.skip)) as blocks:
             for line, block in blocks:
                 yield partial(self._parse, block, line, typed, plain)
@@ -115,13 +123,8 @@ class TextTable:
 
     def _adds_up(self, row: bytes, line: int) -> bool:
         names = list(compress(self.names, self.dialect.numeric))
-        cells = dict(
-            zip(
-                self.names,
-                self.dialect.split(next(self.dialect.records([row.decode()]), (0, ""))[1]),
-                strict=False,
-            )
-        )
+        _, record = next(self.dialect.records([row.decode()]), (0, ""))
+        cells = dict(zip(self.names, self.dialect.split(record), strict=False))
         columns = {name: pa.array([cells.get(name, "")]) for name in names}
         last = Batch(columns, 1, str, self.options.na or (), self.dialect.decimal)
         with closing(self.batches(names, (), 1)) as batches:
@@ -175,11 +178,10 @@ class TextTable:
                     f"{locate(row)} has {widths[row]:,} cells, but the table has "
                     f"{len(self.names):,} columns"
                 )
-        if b'"' in block and _count(block, "\n") > len(table):  # some cells hold line breaks
+        rows = len(next(iter(table.values())))
+        if b'"' in block and _count(block, "\n") > rows:  # some cells hold line breaks
             self._refuse_swallowed_rows(block, line)
-        chunked = zip(table.column_names, table.columns, strict=True)
-        columns = {name: column.combine_chunks() for name, column in chunked}
-        return Batch(columns, len(table), locate, self.options.na or (), dialect.decimal)
+        return Batch(table, rows, locate, self.options.na or (), dialect.decimal)
 
     def _refuse_swallowed_rows(self, block: bytes, line: int) -> None:
         for number, record in self.dialect.records(block.decode().split("\n")):
@@ -191,20 +193,25 @@ class TextTable:
                     "the stray quotes"
                 )
 
-    def _read(self, data: bytes, types: dict[str, pa.DataType]) -> pa.Table | None:
+    def _read(self, data: bytes, types: dict[str, pa.DataType]) -> dict[str, pa.Array] | None:
+        missing = [*MISSING, *(self.options.na or ())]
+        if len(self.names) >= MIN_WIDE and b'"' not in data and data.strip():
+            return read_wide(data, self.dialect, self.names, types, missing)
         once = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=self.names)
         parse = csv.ParseOptions(delimiter=self.dialect.delimiter, newlines_in_values=b'"' in data)
         convert = csv.ConvertOptions(
             check_utf8=False,
             column_types=types,
             include_columns=list(types),
-            null_values=[*MISSING, *(self.options.na or ())],
+            null_values=missing,
             decimal_point=self.dialect.decimal or ".",
         )
         try:
-            return csv.read_csv(pa.py_buffer(data), once, parse, convert)
+            table = csv.read_csv(pa.py_buffer(data), once, parse, convert)
         except pa.ArrowInvalid:
             return None
+        chunked = zip(table.column_names, table.columns, strict=True)
+        return {name: column.combine_chunks() for name, column in chunked}
 
 
 read = TextTable

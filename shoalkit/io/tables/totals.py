@@ -8,8 +8,10 @@ import numpy as np
 
 from shoalkit.io.tables.cells import BadCell, Batch
 
+_GAP = rb"[,;|\t ]"
+# "All", as pandas calls its margins, is too common a word to count in any cell but the first.
 TOTALS = re.compile(
-    rb'(?im)(?:^|[,;|\t ])"?(?:(?:grand )?totals?|sum|summe|gesamt|all):?"?(?:[,;|\t ]|$)'
+    rb'(?m)(?:^"?All|(?:^|%b)"?(?i:totals?|sum|summe|gesamt)):?"?(?:%b|$)' % (_GAP, _GAP)
 )
 MAX_ERROR = 0.005  # of a sum, since the cells and their total are rounded to a few digits
 # A published total may include rows that are not listed. It may then be off by this share,

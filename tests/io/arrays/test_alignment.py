@@ -58,6 +58,8 @@ SPLITS = {
     "dimensions in another order": [CUBE[:3], CUBE[3:].T],
     "named out of order": [CUBE[4:], CUBE[:2], CUBE[2:4]],
     "a scalar time in each": list(CUBE),
+    "a scalar beside the times": [CUBE[:3].assign_coords(run=1), CUBE[3:].assign_coords(run=2)],
+    "one Julian day in each": [CUBE[[i]].assign_coords(time=[2459000.5 + i]) for i in range(6)],
     "bands of latitude": [CUBE[:, :1], CUBE[:, 1:]],
 }
 
@@ -102,7 +104,7 @@ def test_rows_of_any_type_and_order_of_names(saved, tmp_path):
 def test_several_feature_dimensions(saved, tmp_path):
     sea = CUBE.where((CUBE["lat"] > 1) | (CUBE["lon"] > 1))
     (path,) = saved(xr.Dataset({"sst": sea, "wind": -CUBE.assign_attrs(units="m/s")}))
-    expected = sea.stack(feature=["lat", "lon"]).dropna("feature")
+    expected = sea.stack(feature=["lat", "lon"])
     for given in ("lat,lon", ["lat", "lon"]):
         data = open_data(path, var="sst", feature_dim=given)
         for name in ("lat", "lon"):
@@ -110,10 +112,10 @@ def test_several_feature_dimensions(saved, tmp_path):
         np.testing.assert_array_equal(data["features"], expected)
     both = open_data(path, var="sst,wind", feature_dim="lat,lon")
     np.testing.assert_array_equal(both["features"], np.c_[expected, -CUBE.values.reshape(6, 20)])
-    assert both["variable"].values.tolist() == ["sst"] * 18 + ["wind"] * 20
+    assert both["variable"].values.tolist() == ["sst"] * 20 + ["wind"] * 20
 
     dims, out = ["--feature-dim", "lat", "--feature-dim", "lon"], tmp_path / "r.zarr"
-    assert run("kmeans", path, "--var", "sst", *dims, "-k", 3, "-o", out)["n_features"] == 18
+    assert run("kmeans", path, "--var", "sst", *dims, "-k", 3, "-o", out)["n_samples"] == 6
     run("predict", out, *saved(sea[:, ::-1].T), "-o", tmp_path / "again.zarr")
     xr.testing.assert_equal(labels(tmp_path / "again.zarr"), labels(out))
     np.testing.assert_array_equal(load(out).predict(sea), labels(out))
@@ -141,6 +143,27 @@ def test_levels_are_matched_by_coordinate(saved, tmp_path):
     np.testing.assert_array_equal(load(out).predict(by_hand), labels(out))
     with pytest.raises(InputError, match="units 'K'"):
         open_data(saved(LEVELS.assign_attrs(units="degC")), like=out)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated")
+def test_variables_on_a_curvilinear_grid_are_matched_by_name(tmp_path):
+    both = xr.Dataset({"sst": CUBE, "wind": (CUBE**2).assign_attrs(units="m/s")})
+    both = both.assign_coords(east=CUBE["lat"] * CUBE["lon"])
+    both.to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    both[["wind", "sst"]].to_netcdf(tmp_path / "b.nc")
+    run(
+        "kmeans",
+        tmp_path / "a.zarr",
+        "--var",
+        "sst,wind",
+        "-k",
+        3,
+        "-o",
+        out := tmp_path / "r.zarr",
+    )
+    run("predict", out, tmp_path / "b.nc", "--var", "wind,sst", "-o", tmp_path / "p.zarr")
+    xr.testing.assert_equal(labels(tmp_path / "p.zarr"), labels(out))
+    np.testing.assert_array_equal(labels(out)["east"], both["east"])
 
 
 def test_a_result_remembers_what_is_missing(tmp_path):

@@ -158,7 +158,7 @@ def test_absent_chunks_are_reported_in_every_way(tmp_path):
             open_data(tmp_path / name)
         assert np.isnan(open_data(tmp_path / name, na=0)["features"][30:]).all()
     with pytest.warns(UserWarning, match="3 of 6 chunks"):
-        decoded(array)
+        KMeans(2).fit(array)
 
 
 @pytest.mark.parametrize("shards", [None, (20, 4)])

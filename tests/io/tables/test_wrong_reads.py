@@ -54,6 +54,29 @@ def test_totals_are_those_of_the_whole_file(read, monkeypatch):
     np.testing.assert_array_equal(data["features"], X)
 
 
+def test_a_column_named_total_is_no_row_of_totals(read):
+    header = "a,b,total"
+    assert read([header, *ROWS], [header], [header, ROWS[0]]).sizes["sample"] == 121
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-", "<{}"])
+def test_other_ways_to_write_numbers_are_refused_rather_than_left_out(read, form):
+    with pytest.raises(InputError, match=r"line 2: .* column 'b' is not a number"):
+        read(FRAME.assign(b=FRAME["b"].map(form.format)))
+
+
+@pytest.mark.parametrize("marks", [{}, {"sep": ";", "decimal": ","}, {"sep": " ", "na_rep": "?"}])
+def test_wide_text_reads_as_narrow_text_does(read, monkeypatch, marks):
+    frame = FRAME.mask(X > 19).assign(key=[f"{i:03}" for i in range(120)], note="x")
+    lines = frame.to_csv(index=False, **marks).splitlines()
+    lines[9:9] = ["", "# a pause"]
+    narrow = read(lines, id="key")
+    monkeypatch.setattr(text, "MIN_WIDE", 2)
+    assert read(lines, id="key", memory_limit="100MB").identical(narrow)
+    with pytest.raises(InputError, match="line 124 has 1 cells"):
+        read([*lines, "7"])
+
+
 def test_each_file_has_its_notes(read):
     plain = ["who,a,b", "x,1,2", "y,2,3"]
     notes = read(plain, ["March", *plain], [*plain, "Total,3,5"]).attrs["notes"]
