@@ -15,6 +15,7 @@ from sklearn import config_context
 from sklearn.metrics import silhouette_score
 
 from shoalkit.clustering.base.assignment import LENGTHS, MASS, SIZE, SQUARES, nearest_labels
+from shoalkit.clustering.base.first_pass import dense_sample
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.errors import InputError
 from shoalkit.runtime.data.blocks import frozen
@@ -27,7 +28,7 @@ def internal(
     totals: np.ndarray, frame: Frame, centers: np.ndarray, mean: np.ndarray, sample: np.ndarray
 ) -> dict[str, float | None]:
     """The scores that need no known classes, from a tally of all rows and a uniform sample."""
-    scale = frame.scale / frame.unit
+    scale, sample = frame.scale / frame.unit, dense_sample(sample)
     found = dict.fromkeys(("calinski_harabasz", "davies_bouldin", "silhouette"))
     try:
         found["calinski_harabasz"] = calinski_harabasz(totals, centers * scale, mean * scale)

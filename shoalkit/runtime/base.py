@@ -21,6 +21,7 @@ class Runtime(ABC):
         self.busy: dict[str, float] = {}  # seconds of work, by worker
         self.moves: list[dict[str, Any]] = []  # of blocks between workers
         self.passes_ahead: float | None = None
+        self.sparse = False  # whether work sees `SparseRows`
         self.in_memory = False  # whether the rows are an array of this process
 
     @abstractmethod

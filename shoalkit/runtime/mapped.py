@@ -16,9 +16,12 @@ RowMap = Callable[[np.ndarray], np.ndarray]
 class MappedRuntime(Runtime):
     """Keeps no second copy of the data. `function` gives as many rows as it takes, of one type."""
 
-    def __init__(self, base: Runtime, function: RowMap, n_columns: int | None = None) -> None:
+    def __init__(
+        self, base: Runtime, function: RowMap, n_columns: int | None = None, owns_base: bool = False
+    ) -> None:
         super().__init__(base.source, n_columns or base.n_columns)
         self._base, self._function, self._token = base, function, uuid4().hex
+        self._owns_base = owns_base
         self.busy, self.moves, self.in_memory = base.busy, base.moves, base.in_memory
 
     def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:
@@ -32,7 +35,8 @@ class MappedRuntime(Runtime):
         return self._base.threads
 
     def close(self) -> None:
-        """The blocks are the base's to free."""
+        if self._owns_base:
+            self._base.close()
 
 
 class _Memo(dict[str, Any]):

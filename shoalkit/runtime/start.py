@@ -8,6 +8,7 @@ from shoalkit.resources import memory_bytes, thread_count
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import BlockSource, Pieces, block_edges
 from shoalkit.runtime.data.pieces import pieces_of, sent_with_blocks
+from shoalkit.runtime.data.sparse import SparseRows, is_sparse, nominal_width
 from shoalkit.runtime.threads.runtime import ThreadRuntime
 from shoalkit.waiting import current_client, guard
 
@@ -34,12 +35,12 @@ def start_runtime(
     Passes over a NumPy array stay in this process, unless `spread` sends its blocks to the workers
     of the current client. That pays for a sample whose passes take seconds.
     """
-    lazy, edges = not isinstance(rows, np.ndarray), block_edges(*rows.shape)
+    lazy, edges = hasattr(rows, "dask"), block_edges(rows.shape[0], nominal_width(rows))
     client, budget = current_client() if lazy or spread else None, block_budget(memory_limit)
     # One block cannot be shared out, so it is not worth a round trip for each pass.
     if client and len(edges) == 2:
         rows, weights = (guard(a)[0] if hasattr(a, "dask") else a for a in (rows, weights))
-        client = None
+        rows, client = SparseRows.of(rows) if is_sparse(rows) else rows, None
 
     def pieces(array: Any) -> Pieces:
         if client and isinstance(array, np.ndarray):
@@ -50,7 +51,7 @@ def start_runtime(
     if client:
         from shoalkit.runtime.dask.runtime import DaskRuntime
 
-        return DaskRuntime(source, rows.shape[1], client, budget if memory_limit else None)
+        return DaskRuntime(source, nominal_width(rows), client, budget if memory_limit else None)
     if source.rows.held:
         budget = max(budget - rows.nbytes, int(budget * MIN_MEMO_SHARE))
-    return ThreadRuntime(source, rows.shape[1], thread_count(n_jobs), budget)
+    return ThreadRuntime(source, nominal_width(rows), thread_count(n_jobs), budget)

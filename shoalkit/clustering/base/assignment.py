@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shoalkit.clustering.base.sparse import CenterTable, SparseAssignment
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels import bounds, measures, nearest
 from shoalkit.kernels.costs import Costs
@@ -14,6 +15,7 @@ from shoalkit.kernels.simd import TILE
 from shoalkit.kernels.sums import cluster_sums, recenter_all
 from shoalkit.kernels.tiles import PAD, padded
 from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block
+from shoalkit.runtime.data.sparse import SparseRows
 
 # The columns of a tally.
 SIZE, MASS, SQUARES, LENGTHS = range(4)
@@ -38,10 +40,11 @@ class Targets:
         self.frame, self.centers, self.passes_ahead = frame, centers, passes_ahead
         self.key = os.urandom(16)  # tells a block that it has followed these centres already
         self._index: CenterIndex | None = None
+        self._table: CenterTable | None = None
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_index": None, "_lock": None}
+        return vars(self) | {"_index": None, "_table": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
@@ -50,6 +53,11 @@ class Targets:
         with self._lock:
             self._index = self._index or CenterIndex(self.frame.array, self.centers, rows)
         return self._index
+
+    def for_sparse(self, rows: SparseRows, every: bool = False) -> SparseAssignment:
+        with self._lock:
+            self._table = self._table or CenterTable(self.frame, self.centers)
+        return SparseAssignment(rows, self._table, every)
 
 
 class Assignment:
@@ -185,8 +193,10 @@ class Assignment:
 
 def block_assignment(
     targets: Targets, block: Block, keep_sums: bool = False, last: bool = False
-) -> Assignment:
+) -> Any:
     """A block's rows matched to the targets, with bounds that are kept until the `last` pass."""
+    if isinstance(block.rows, SparseRows):
+        return targets.for_sparse(block.rows)
     frame, centers = targets.frame, targets.centers
     # Out of the memo during the update, so that a failure cannot leave it half updated.
     state = block.memo.pop("assignment", None)
@@ -206,8 +216,10 @@ def block_assignment(
     return state
 
 
-def assign(rows: np.ndarray, frame: Frame, centers: np.ndarray) -> Assignment:
-    """Match rows to plain centres, once."""
+def assign(rows: Any, frame: Frame, centers: np.ndarray) -> Any:
+    """Match rows to plain centres, once. Gives an `Assignment`, or its sparse counterpart."""
+    if isinstance(rows, SparseRows):
+        return Targets(frame, centers).for_sparse(rows)
     assignment = Assignment(len(rows), frame, padded(centers), keep_sums=False)
     assignment.follow(rows, NO_WEIGHTS, Targets(frame, assignment.centers), last=True)
     return assignment
@@ -217,7 +229,10 @@ def nearest_labels(frame: Frame, centers: np.ndarray, rows: np.ndarray) -> np.nd
     return assign(rows, frame, centers).labels
 
 
-def all_distances(frame: Frame, centers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def all_distances(frame: Frame, centers: np.ndarray, rows: Any) -> np.ndarray:
+    if isinstance(rows, SparseRows):
+        every = Targets(frame, centers).for_sparse(rows, every=True).every
+        return (every / frame.unit).astype(rows.dtype)
     out = np.empty((len(rows), len(centers)), rows.dtype)
     measures.distances(rows, frame.array, padded(centers), 1 / frame.unit, out)
     return out

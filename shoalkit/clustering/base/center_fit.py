@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from shoalkit.clustering.base.assignment import nearest_squared
 from shoalkit.clustering.base.checkpoint import Checkpoint
 from shoalkit.clustering.base.coreset import Sample, step_work
 from shoalkit.clustering.base.descent import Descent, Moved, squared_gaps
@@ -158,4 +159,7 @@ class CenterFit(Fit):
 
     def _rough_cost(self, centers: np.ndarray) -> float:
         """The sum of squares, near enough to judge gains by, without a pass."""
+        if self.runtime.sparse:
+            squared = nearest_squared(self.frame, centers, self.stats.sample)[1]
+            return float((squared * self.stats.sample_weights).sum())
         return Partition(self.uniform_sample(), self.frame.enter(centers)).cost

@@ -41,6 +41,7 @@ from shoalkit.resources import limit_threads
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.containers import as_data
 from shoalkit.runtime.data.rows import Data, LabelRecord
+from shoalkit.runtime.data.sparse import stacked
 from shoalkit.runtime.mapped import RowMap
 
 
@@ -49,6 +50,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
     """Leaves `_find_centers` to the method, and measures the result."""
 
     _stored_arrays = PreparedClusterer._stored_arrays | {
+        "exemplars_": ("exemplars", ("cluster",)),
         "radii_": ("radii", ("cluster",)),
         "shifts_": ("shifts", ("iteration",)),
         "search_history_": ("search_history", ("generation",)),
@@ -173,8 +175,8 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
                 self.feature_weights_ = find_weights(rule, self._scaled(fit, scale))
                 scale = scale * np.sqrt(self.feature_weights_)
         fit, start = self._scaled(fit, scale), self._given_centers(data)
-        if start is not None and self._prepares:
-            start = self._preparation(start)
+        if start is not None:
+            start = self._on_raw_rows(np.array)(start)
         work = step_work(stats.n_usable, self._k_bounds()[0], len(scale))
         fit.expect_seconds(work * self._seconds_per_work / fit.runtime.threads)
         centers = self._best_run(fit, start).astype(fit.runtime.dtype)
@@ -211,9 +213,11 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
             return None
         rows = fit.stats.sample
         if fit.runtime.in_memory and not fit.stats.n_skipped:
-            rows = np.concatenate(fit.runtime.collect("rows", attrgetter("rows")))
+            rows = stacked(fit.runtime.collect("rows", attrgetter("rows")))
         k = self._k_bounds()[0]
-        centers = self.init(rows, k, random_state=np.random.RandomState(fit.seed))
+        centers = self.init(
+            getattr(rows, "csr", rows), k, random_state=np.random.RandomState(fit.seed)
+        )
         return settings.check_centers(centers, k, rows.shape[1])
 
     def _scaled(self, fit: Fit, scale: np.ndarray) -> CenterFit:
@@ -254,7 +258,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         """Set the attributes that describe the centres on all rows, which `label` labels."""
         frame, stats, record = fit.frame, fit.stats, LabelRecord(fit.runtime)
         with stage("Measuring"):
-            totals, _ = measure(fit.runtime, frame, centers, record)
+            totals, self.exemplars_ = measure(fit.runtime, frame, centers, record)
         self._keep_centers(centers, frame.scale / frame.unit, stats)
         self.seed_centers_ = self._preparation.undo(self.seed_centers_)
         self.labels_ = data.fitted_labels(record, self._on_raw_rows(label))

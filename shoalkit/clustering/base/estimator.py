@@ -31,6 +31,7 @@ from shoalkit.runtime.data.containers import (
     is_trajectories,
 )
 from shoalkit.runtime.data.rows import Data
+from shoalkit.runtime.data.sparse import is_sparse
 from shoalkit.runtime.start import start_runtime
 
 T = TypeVar("T")
@@ -203,7 +204,17 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def _as_data(self, X: Any, locate: Locate = lambda _: None) -> Data:
         if is_trajectories(X):
             return as_trajectories(X, self.feature_dim, locate)
-        return as_data(X, self.feature_dim, locate)
+        data = as_data(X, self.feature_dim, locate)
+        if is_sparse(data.array) and not self._takes_sparse:
+            raise InputError(
+                f"{type(self).__name__} cannot take sparse rows. KMeans can, and so can the other "
+                "methods for rows once they are projected with pca (--pca 50); or make them dense"
+            )
+        return data
+
+    @property
+    def _takes_sparse(self) -> bool:
+        return False
 
     def _like_fitted(self, X: Any) -> Data:
         """New data, with the features of the fit in their order."""
@@ -305,4 +316,5 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.sparse = self._takes_sparse
         return tags

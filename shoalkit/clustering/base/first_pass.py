@@ -4,16 +4,19 @@ import hashlib
 import zlib
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from shoalkit.clustering.base.streams import stream
 from shoalkit.errors import InputError
+from shoalkit.kernels import sparse
 from shoalkit.kernels.measures import moments
 from shoalkit.kernels.tiles import padded
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block, frozen
 from shoalkit.runtime.data.rows import Layout, warn_skipped
+from shoalkit.runtime.data.sparse import SparseRows, dense, is_sparse, stacked
 
 SAMPLE_ROWS = 4096  # enough for a scatter plot and a silhouette, whose cost is quadratic
 MAX_SAMPLE_VALUES, MIN_SAMPLE_ROWS = 2**23, 64  # very wide rows give a smaller sample
@@ -73,7 +76,7 @@ class Scanner:
             self.layout.masked_cells(rows[skipped]),
             count,
             zlib.crc32(sums.tobytes() + skipped.tobytes()),
-            rows.take(picks, axis=0),
+            rows[picks] if is_sparse(rows) else rows.take(picks, axis=0),
             (weights[picks] if weights.size else np.ones(size)) * count / max(size, 1),
             float(weights.sum()) if weights.size else n,
             sums[:3],
@@ -116,8 +119,8 @@ class Statistics:
         return float(np.sum([block.weight for block in self.blocks if block.weight > 0]))
 
     @cached_property
-    def sample(self) -> np.ndarray:
-        return np.concatenate([block.sample for block in self.blocks])
+    def sample(self) -> Any:
+        return stacked([block.sample for block in self.blocks])
 
     @cached_property
     def sample_weights(self) -> np.ndarray:
@@ -151,7 +154,7 @@ class Statistics:
 
 def first_pass(runtime: Runtime, scanner: Scanner) -> Statistics:
     n = runtime.n_rows
-    most = max(MAX_SAMPLE_VALUES // runtime.n_columns, MIN_SAMPLE_ROWS)
+    most = n if runtime.sparse else max(MAX_SAMPLE_VALUES // runtime.n_columns, MIN_SAMPLE_ROWS)
     work = partial(_scan, scanner, min(scanner.sample_size, most) / n)
     counts, blocks = zip(*runtime.collect("survey", work), strict=True)
     checksums = tuple(block.checksum for block in blocks)
@@ -168,6 +171,14 @@ def first_pass(runtime: Runtime, scanner: Scanner) -> Statistics:
     return stats
 
 
+def dense_sample(sample: Any) -> np.ndarray:
+    """A uniform sample as an array of the usual size, even if it is sparse."""
+    if not is_sparse(sample):
+        return sample
+    most = min(SAMPLE_ROWS, max(MAX_SAMPLE_VALUES // 2 // sample.width, MIN_SAMPLE_ROWS))
+    return dense(sample[:: -(-len(sample) // most)])
+
+
 def _scan(scanner: Scanner, share: float, block: Block) -> tuple[int, BlockScan]:
     """The number of skipped rows, and the scan with only the first few, by their place in all."""
     scan = scanner.scan(block, share)
@@ -175,9 +186,13 @@ def _scan(scanner: Scanner, share: float, block: Block) -> tuple[int, BlockScan]
     return count, scan
 
 
-def _moments(rows: np.ndarray, weights: np.ndarray, at: int | None) -> np.ndarray:
+def _moments(rows: Any, weights: np.ndarray, at: int | None) -> np.ndarray:
     """Row `at`, then each column's sum of offsets from it, of their squares, and a checksum."""
     d = rows.shape[1]
+    if isinstance(rows, SparseRows):  # from the origin, as most values are 0
+        sums = np.zeros((4, d))
+        sparse.moments(rows.data, rows.indices, rows.indptr, weights, sums[1:])
+        return sums
     origin = padded(np.zeros((1, d)) if at is None else rows[at : at + 1])
     sums = np.zeros((3, origin.shape[1]))
     moments(rows, weights, origin, sums)

@@ -12,6 +12,7 @@ from shoalkit.clustering.base import settings
 from shoalkit.clustering.base.estimator import Clusterer, with_settings
 from shoalkit.clustering.base.first_pass import NoUsableRows, Scanner, Statistics
 from shoalkit.clustering.prepare.columns import Columns, measure_columns
+from shoalkit.clustering.prepare.directions import unit_rows
 from shoalkit.clustering.prepare.pca import block_size, principal_components
 from shoalkit.clustering.prepare.preparation import Preparation
 from shoalkit.clustering.prepare.scale import column_scale, refuse_rounded_integers
@@ -21,9 +22,10 @@ from shoalkit.features import Features
 from shoalkit.progress import stage
 from shoalkit.resources import single_threaded_blas
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.data.blocks import Block
+from shoalkit.runtime.data.blocks import Block, frozen
 from shoalkit.runtime.data.rows import Data
-from shoalkit.runtime.mapped import MappedRuntime
+from shoalkit.runtime.data.sparse import MAX_DENSIFIED_COLUMNS, dense, is_sparse
+from shoalkit.runtime.mapped import MappedRuntime, RowMap
 from shoalkit.runtime.start import block_budget
 
 MAX_GATHERED_BYTES = 2**27  # of projected lazy rows; so few are quicker to fit in this process
@@ -50,6 +52,23 @@ class PreparedClusterer(Clusterer):
     standardize: bool | str = False
     feature_weights: Any = None
     pca: float | None = None
+
+    @property
+    def _takes_sparse(self) -> bool:
+        return self.pca is not None
+
+    @property
+    def _unit_rows(self) -> bool:
+        """Whether rows count by their direction alone."""
+        return False
+
+    def _open(self, data: Data, weights: Any) -> Runtime:
+        raw = super()._open(data, weights)
+        if not (self._unit_rows or is_sparse(data.array)):
+            return raw
+        view = MappedRuntime(raw, partial(_entered, self._unit_rows), data.n_features, True)
+        view.sparse = stays_sparse(data)
+        return view
 
     @contextmanager
     def _read(self, data: Data, weights: Any, seed: int) -> Iterator[tuple[Runtime, Statistics]]:
@@ -111,7 +130,7 @@ class PreparedClusterer(Clusterer):
         project = self._preparation
         size = raw.n_rows * project.width * raw.dtype.itemsize
         if data.lazy and size > min(MAX_GATHERED_BYTES, block_budget(self.memory_limit) // 2):
-            rows = data.per_row(project, None, project.width, in_kind=False)
+            rows = data.per_row(self._on_raw_rows(np.asarray), None, project.width, in_kind=False)
             return rows.reshape(-1, project.width), self._weights(data, weights)
         with stage("Projecting"):
             parts = raw.collect("project", partial(_project_block, project))
@@ -121,7 +140,10 @@ class PreparedClusterer(Clusterer):
     def _scale(self, mean: np.ndarray, variance: np.ndarray, data: Data) -> np.ndarray:
         """The factor on each column, before any feature weights of the estimator's."""
         refuse_rounded_integers(mean, variance, data)
-        quiet = self.feature_weights is not None
+        if self._unit_rows:
+            self.standardized_ = False
+            return np.ones(len(mean))
+        quiet = self.feature_weights is not None or is_sparse(data.array)
         scale, self.standardized_ = column_scale(self.standardize, quiet, variance, data.layout)
         areas = data.layout.features.weights
         return scale if areas is None else scale * np.sqrt(areas)
@@ -157,7 +179,8 @@ class PreparedClusterer(Clusterer):
         return np.where(masked, 0, self.cluster_centers_), self.scale_
 
     def _on_raw_rows(self, function: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Any]:
-        return partial(_chained, function, self._preparation) if self._prepares else function
+        preparation = self._preparation if self._prepares else None
+        return partial(_chained, function, self._unit_rows, preparation)
 
     def _as_measured(self, raw: Runtime) -> Runtime:
         if not self._prepares:
@@ -191,11 +214,25 @@ class PreparedClusterer(Clusterer):
 
     def _check_data(self, data: Data) -> None:
         check_weights(self.feature_weights, data.layout, data.n_features)
+        if self.missing == "mean" and stays_sparse(data):
+            raise InputError("missing='mean' needs dense rows", "missing")
+
+
+def stays_sparse(data: Data) -> bool:
+    return is_sparse(data.array) and data.n_features > MAX_DENSIFIED_COLUMNS
 
 
 def _project_block(project: Preparation, block: Block) -> tuple[np.ndarray, np.ndarray]:
     return project(block.rows), block.weights
 
 
-def _chained(function: Callable[[np.ndarray], Any], first: Preparation, rows: np.ndarray) -> Any:
-    return function(first(rows))
+def _entered(unit: bool, rows: Any) -> Any:
+    """Narrow sparse rows are quicker dense, a block at a time."""
+    if is_sparse(rows) and rows.width <= MAX_DENSIFIED_COLUMNS:
+        rows = frozen(dense(rows), rows.dtype)
+    return unit_rows(rows) if unit else rows
+
+
+def _chained(function: RowMap, unit: bool, preparation: Preparation | None, rows: Any) -> Any:
+    rows = _entered(unit, rows)
+    return function(preparation(rows) if preparation else rows)

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from shoalkit.clustering.base.assignment import nearest_labels
+from shoalkit.clustering.base.first_pass import dense_sample
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.clustering.prepare.preparation import Preparation
 from shoalkit.runtime.data.blocks import frozen
@@ -21,6 +22,7 @@ def project_sample(
     frame: Frame, centers: np.ndarray, sample: np.ndarray, preparation: Preparation
 ) -> Variables:
     """From measured rows. The axes are given for the input's features."""
+    sample = dense_sample(sample)
     labels = nearest_labels(frame, centers, frozen(sample, sample.dtype))
     plane = project(sample, labels, centers, frame.scale / frame.unit)
     if preparation.components is not None:

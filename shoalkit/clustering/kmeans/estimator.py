@@ -6,24 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from shoalkit.clustering.base.center_fit import CenterFit, Passes
+from shoalkit.clustering.base.center_fit import CenterFit, Passes, Step
 from shoalkit.clustering.base.coreset import step_work
 from shoalkit.clustering.base.estimator import with_settings
+from shoalkit.clustering.base.first_pass import Scanner, Statistics
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.base.measure import sum_of_squares
 from shoalkit.clustering.base.partition import Partition
+from shoalkit.clustering.base.prepared import stays_sparse
 from shoalkit.clustering.base.samples import Samples
 from shoalkit.clustering.base.settings import check_choice, check_number
 from shoalkit.clustering.base.streams import stream
-from shoalkit.clustering.kmeans import trimming
+from shoalkit.clustering.kmeans import sketch, trimming
 from shoalkit.clustering.kmeans.incremental import Incremental
 from shoalkit.clustering.kmeans.moves import Swarm
 from shoalkit.clustering.kmeans.passes import lloyd_step
 from shoalkit.clustering.kmeans.peers import ALGORITHMS, PEER_SETTINGS, PeerSettings
 from shoalkit.clustering.kmeans.shortlists import shortlist_rounds, suits_shortlists
+from shoalkit.clustering.kmeans.spherical import on_sphere, spherical_step
 from shoalkit.clustering.kmeans.swarm import swarm_search
 from shoalkit.clustering.kmeans.tree import sample_start, tree
 from shoalkit.clustering.selection.choose_k import choose_k, keeps_groups
+from shoalkit.errors import InputError
 from shoalkit.progress import stage
 from shoalkit.runtime.data.rows import Data
 from shoalkit.runtime.tasks import Tasks
@@ -64,6 +68,9 @@ class KMeans(PeerSettings, Incremental):
         does so for named columns of which the widest has over 20 times the median spread.
     feature_weights : {"auto", "esd"}, array of shape (n_features,) or dict, default=None
         As for `FuzzyCMeans`.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" clusters the rows' directions: centres have length 1, a row goes to that of the
+        highest inner product, and a row of zeros is missing.
     trim : float, default=0.0
         The share of the rows, up to 0.5, that lie farthest from their centres and are left out of
         them. They are labelled -1, as are new rows that lie as far.
@@ -114,6 +121,8 @@ class KMeans(PeerSettings, Incremental):
         Only if the columns have names.
     feature_weights_ : ndarray of shape (n_features,)
         Only with `feature_weights`.
+    exemplars_ : ndarray of shape (n_clusters,)
+        The position of the row nearest each centre.
     radii_ : ndarray of shape (n_clusters,)
         The root mean square distance of each cluster's rows from its centre.
     components_ : ndarray of shape (n_components, n_features)
@@ -157,6 +166,7 @@ class KMeans(PeerSettings, Incremental):
     n_clusters: int | str = 8
     _: KW_ONLY
     init: Any = "swarm"
+    metric: str = "euclidean"
     trim: float = 0.0
 
     def summary(self) -> dict[str, Any]:
@@ -167,6 +177,40 @@ class KMeans(PeerSettings, Incremental):
         super()._check_settings()
         check_number("trim", self.trim, 0, high=0.5)
         check_choice("algorithm", self.algorithm, ALGORITHMS)
+        check_choice("metric", self.metric, ["euclidean", "cosine"])
+        scaled = self.standardize not in (False, "auto") or self.feature_weights is not None
+        if self._unit_rows and scaled:
+            raise InputError("the cosine metric takes the columns as they are, unscaled", "metric")
+
+    def _check_data(self, data: Data) -> None:
+        super()._check_data(data)
+        if (
+            stays_sparse(data)
+            and self.pca is None
+            and (self.trim or isinstance(self.feature_weights, str))
+        ):
+            raise InputError("on sparse rows, trim and rules for feature weights need pca")
+
+    @property
+    def _takes_sparse(self) -> bool:
+        return True
+
+    @property
+    def _unit_rows(self) -> bool:
+        return self.metric == "cosine"
+
+    def _scanner(self, data: Data, seed: int) -> Scanner:
+        scanner = super()._scanner(data, seed)
+        if stays_sparse(data) and self.pca is None:
+            scanner.sample_size = sketch.sample_size(self._k_bounds()[1])
+        return scanner
+
+    def _keep_centers(self, centers: np.ndarray, scale: np.ndarray, stats: Statistics) -> None:
+        super()._keep_centers(centers, scale, stats)
+        if self._unit_rows and not self._spherical:
+            self.cluster_centers_: np.ndarray = on_sphere(self.cluster_centers_).astype(
+                centers.dtype
+            )
 
     def _settings(self) -> dict[str, Any]:
         return {n: value for n, value in super()._settings().items() if n not in PEER_SETTINGS}
@@ -188,7 +232,7 @@ class KMeans(PeerSettings, Incremental):
             core = trimming.trimmed(fit, scanner, trimmer)
         core, centers = self._solve(core, data)
         with stage("Trimming"):
-            trimmer = trimming.concentrate(fit.runtime, core, centers, count)
+            trimmer = trimming.concentrate(fit.runtime, core, centers, count, self._step)
             final = trimming.trimmed(fit, scanner, trimmer)
         core = replace(core, runtime=final.runtime, stats=final.stats)
         self._measure(core, data, trimmer.centers, trimmer.labels)
@@ -201,10 +245,28 @@ class KMeans(PeerSettings, Incremental):
         return self._per_row(data, partial(trimming.labels_within, self.trim_limit_), np.int32)
 
     def _find_centers(self, fit: CenterFit, start: np.ndarray | None) -> np.ndarray:
-        seen = 0
-        if start is None:
-            start, seen = self._seed(fit)
-        return self._keep_passes(start, self._improve(fit, start, seen))
+        step = self._step
+        if start is not None:
+            return self._keep_passes(start, fit.converge(step, start))
+        if fit.runtime.sparse:
+            start = self._seed_sparse(fit)
+            return self._keep_passes(start, fit.descend(step, start))
+        start, seen = self._seed(fit)
+        passes = self._improve(fit, start, seen)
+        if self._spherical:  # Euclidean centres of unit rows need only a few passes more
+            start = on_sphere(passes.centers)
+            passes = fit.descend(step, start)
+        return self._keep_passes(start, passes)
+
+    def _seed_sparse(self, fit: CenterFit) -> np.ndarray:
+        shared = ("n_clusters", "k_range", "init", "effort", "n_jobs")
+        unfitted = KMeans(**{name: getattr(self, name) for name in shared})
+        with stage("Seeding"):
+            found = sketch.sketch_model(unfitted, fit, self._k_bounds()[1])
+        for name in ("k_scores_", "k_at_edge_", "search_cut_"):
+            if hasattr(found, name):
+                setattr(self, name, getattr(found, name))
+        return found.cluster_centers_.astype(np.float64)
 
     def _seed(self, fit: CenterFit) -> tuple[np.ndarray, int]:
         """Centres in the input's units, and the number of rows that they were found on."""
@@ -254,7 +316,7 @@ class KMeans(PeerSettings, Incremental):
     def _improve(self, fit: CenterFit, centers: np.ndarray, seen: int) -> Passes:
         """Passes over the fit's rows, from centres that were found on `seen` rows."""
         k = len(centers)
-        if self._starts_from_centers or not self._swarm.lloyd_steps:
+        if not self._swarm.lloyd_steps:
             return fit.converge(lloyd_step, centers)
         if not fit.worth_a_pass(k, seen):
             return Passes(centers, np.empty(0))
@@ -270,6 +332,10 @@ class KMeans(PeerSettings, Incremental):
         ):
             return shortlist_rounds(fit, centers)
         return fit.descend(lloyd_step, centers)
+
+    @property
+    def _step(self) -> Step:
+        return spherical_step if self._spherical else lloyd_step
 
     @property
     def _swarm(self) -> Swarm:

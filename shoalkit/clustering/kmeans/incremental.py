@@ -30,6 +30,7 @@ class Incremental(CenterClusterer):
     coreset_weights_: np.ndarray
     sizes_: np.ndarray
     radii_: np.ndarray
+    exemplars_: np.ndarray
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to the fit, without needing the earlier ones.
@@ -60,7 +61,14 @@ class Incremental(CenterClusterer):
             self.sizes_, self.n_samples_, self.n_skipped_ = 0 * self.sizes_, 0, 0
         return self._learn(X, sample_weight, update=True)
 
+    @property
+    def _spherical(self) -> bool:
+        """Whether centres are held to length 1. Principal components are clustered as they are."""
+        return self._unit_rows and self.pca is None
+
     def _update(self, fit: Fit, data: Data) -> None:
+        if fit.runtime.sparse:
+            raise InputError("wide sparse rows can be added to a fit only if it has pca (--pca 50)")
         (before, scale), sizes = self._measured(), self.sizes_
         earlier, radii = (
             Coreset(self.coreset_, self.coreset_weights_),
@@ -82,13 +90,15 @@ class Incremental(CenterClusterer):
             squares = sizes * radii**2 + self.sizes_ * self.radii_**2
             self.radii_ = np.sqrt(squares / np.maximum(sizes + self.sizes_, 1))
         self.sizes_ = self.sizes_ + sizes
+        self.exemplars_ = np.where(self.exemplars_ < 0, -1, self.exemplars_ + self.n_samples_)
         self.coreset_, self.coreset_weights_ = coreset.rows, coreset.weights
 
     def _refit(self, coreset: Coreset, before: np.ndarray, scale: np.ndarray, seed: int) -> Any:
         """A model of the coreset: from the present centres or, if that is better, afresh."""
 
         def fitted(**settings: Any) -> Any:
-            shared = {"feature_weights": scale**2, "random_state": seed, "n_jobs": self.n_jobs}
+            metric = {"metric": "cosine"} if self._spherical else {"feature_weights": scale**2}
+            shared = {**metric, "random_state": seed, "n_jobs": self.n_jobs}
             with warnings.catch_warnings(action="ignore"):
                 model = type(self)(len(before), **shared, **settings)
                 return model.fit(coreset.rows, sample_weight=coreset.weights)

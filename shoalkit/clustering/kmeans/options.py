@@ -1,7 +1,7 @@
 """The `kmeans` command."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from shoalkit.options import FitCommand, FitOptions, Seed, UpdatedOutput
 
@@ -9,6 +9,7 @@ from shoalkit.options import FitCommand, FitOptions, Seed, UpdatedOutput
 @dataclass
 class KMeansOptions(FitOptions):
     seed: Seed = None  # so that an update can tell whether one was given
+    metric: Annotated[Literal["euclidean", "cosine"] | None, "cosine clusters directions."] = None
     trim: Annotated[float | None, "Leave this share of the rows, the farthest, out: 0.01."] = None
 
 

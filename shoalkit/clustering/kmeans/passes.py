@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from shoalkit.clustering.base import sparse
 from shoalkit.clustering.base.assignment import Targets, block_assignment
 from shoalkit.clustering.base.descent import Moved
 from shoalkit.clustering.prepare.frame import Frame
@@ -13,6 +14,7 @@ from shoalkit.kernels.sums import COUNT, WEIGHT
 from shoalkit.kernels.tiles import padded
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block
+from shoalkit.runtime.data.sparse import dense
 
 # A block keeps its clusters' sums between passes if they take at most this share of its rows'
 # bytes, or are small anyway. Otherwise finding the labels costs far more than summing afresh.
@@ -45,12 +47,15 @@ def lloyd_step(runtime: Runtime, frame: Frame, centers: np.ndarray) -> Moved:
 
 def _sum_block(targets: Targets, part: slice, block: Block) -> np.ndarray:
     size = 2 * targets.centers.nbytes
-    keep = size <= max(MAX_KEPT_SHARE * block.rows.nbytes, SMALL_SUMS_BYTES)
+    is_dense = isinstance(block.rows, np.ndarray)
+    keep = is_dense and size <= max(MAX_KEPT_SHARE * block.rows.nbytes, SMALL_SUMS_BYTES)
     state = block_assignment(targets, block, keep_sums=keep)
     if keep:
         return np.ascontiguousarray(state.sums[:, part])
     fresh = sums.cluster_sums(targets.centers[part])
-    sums.sum_clusters(block.rows, block.weights, state.labels, part.start, fresh)
+    (sums if is_dense else sparse).sum_clusters(
+        block.rows, block.weights, state.labels, part.start, fresh
+    )
     return fresh
 
 
@@ -84,7 +89,7 @@ def _far_rows(targets: Targets, count: int, block: Block) -> list[_FarRow]:
     least = np.partition(squared, -count)[-count] if count < len(squared) else 0
     picks, far = np.flatnonzero((squared >= least) & (squared > 0)), []
     for i in picks[np.argsort(-squared[picks], kind="stable")[:count]].tolist():
-        row = block.rows[i].astype(np.float64)
+        row = dense(block.rows[i : i + 1])[0].astype(np.float64)
         # A row that differs from its centre only by the mean's rounding is no new cluster.
         if squared[i] > np.sum((row * targets.frame.scale * 1e-15) ** 2):
             weight = block.weights[i] if block.weights.size else 1.0

@@ -10,12 +10,11 @@ from operator import add
 import numpy as np
 
 from shoalkit.clustering.base.assignment import nearest_squared
-from shoalkit.clustering.base.center_fit import CenterFit
+from shoalkit.clustering.base.center_fit import CenterFit, Step
 from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.first_pass import Scanner, first_pass
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.base.partition import Partition
-from shoalkit.clustering.kmeans.passes import lloyd_step
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block, frozen
@@ -63,11 +62,13 @@ def trimmed(fit: Fit, scanner: Scanner, trimmer: Trimmer) -> Fit:
     return replace(fit, runtime=runtime, stats=stats)
 
 
-def concentrate(runtime: Runtime, fit: CenterFit, centers: np.ndarray, count: int) -> Trimmer:
+def concentrate(
+    runtime: Runtime, fit: CenterFit, centers: np.ndarray, count: int, step: Step
+) -> Trimmer:
     """Set aside the farthest rows and move the centres to the rest, in turn, until they stay."""
     for _ in range(min(fit.max_iter, MAX_STEPS)):
         trimmer = trimmer_for(runtime, fit.frame, centers, count)
-        moved = lloyd_step(MappedRuntime(runtime, trimmer), fit.frame, centers).centers
+        moved = step(MappedRuntime(runtime, trimmer), fit.frame, centers).centers
         before, centers = centers, moved.astype(centers.dtype)
         if fit.shift(before, centers) <= fit.tol:
             break

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from shoalkit.clustering.base.first_pass import Scanner
 from shoalkit.errors import InputError
+from shoalkit.kernels import sparse
 from shoalkit.kernels.prepare import column_moments
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block, frozen
+from shoalkit.runtime.data.sparse import dense, is_sparse
 
 
 @dataclass
@@ -20,6 +23,7 @@ class Columns:
     n_rows: int
     weight: float
     rows: np.ndarray  # a few of the raw rows, evenly spaced
+    sparse: bool
     alike: bool = True  # whether all blocks took the same features for masked
 
     @property
@@ -45,7 +49,7 @@ class Columns:
         rows = np.concatenate([self.rows, other.rows])
         alike = self.alike and other.alike and same
         totals = self.n_rows + other.n_rows, self.weight + other.weight
-        return Columns(np.array(pooled), *totals, rows, alike)
+        return Columns(np.array(pooled), *totals, rows, self.sparse, alike)
 
 
 def measure_columns(runtime: Runtime, scanner: Scanner, n_kept_rows: int = 0) -> Columns:
@@ -72,20 +76,34 @@ def _scan_block(scanner: Scanner, masked: np.ndarray | None, step: int, block: B
     scanner.check_weights(block)
     rows = block.rows
     weights = block.weights if block.weights.size else np.ones(len(rows))
+    if is_sparse(rows):
+        weights = weights * scanner.complete(block)
     moments = _moments(rows, weights)
     if not np.isfinite(moments).all() or scanner.missing == "error":
         scanner.complete(block)
     mass = moments[0, moments[0] > 0 if masked is None else ~masked]
-    if not len(mass) or mass.min() < weights.sum() * (1 - 1e-9):  # some rows have gaps
+    gappy = not len(mass) or mass.min() < weights.sum() * (1 - 1e-9)
+    if gappy and not is_sparse(rows):
         gaps = np.isnan(rows)[:, moments[0] > 0 if masked is None else ~masked]
         left_out = gaps.all(axis=1) if scanner.missing == "mean" else gaps.any(axis=1)
         weights = weights * (~left_out & bool(len(mass)))
         moments = moments if scanner.missing == "mean" else _moments(rows, weights)
     kept = rows[-block.start % step :: step] if step else rows[:0]
-    return Columns(moments, int(np.count_nonzero(weights)), float(weights.sum()), kept.copy())
+    return Columns(
+        moments,
+        int(np.count_nonzero(weights)),
+        float(weights.sum()),
+        dense(kept).copy(),
+        is_sparse(rows),
+    )
 
 
-def _moments(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _moments(rows: Any, weights: np.ndarray) -> np.ndarray:
     moments = np.zeros((3, rows.shape[1]))
+    if is_sparse(rows):
+        sparse.moments(rows.data, rows.indices, rows.indptr, frozen(weights, np.float64), moments)
+        mass, (first, second, _) = weights.sum(), moments
+        mean = first / (mass or 1)
+        return np.array([np.full(len(mean), mass), mean, second - first * mean])
     column_moments(rows, frozen(weights, np.float64), moments)
     return moments

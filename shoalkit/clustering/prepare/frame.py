@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from shoalkit.kernels.tiles import padded
+from shoalkit.runtime.data.sparse import dense
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Frame:
     @classmethod
     def around(cls, points: np.ndarray, scale: np.ndarray) -> Self:
         """Medians of a few points are enough, and outliers do not pull them."""
-        points = np.array(points[:: max(1, len(points) // 32)], np.float64)
+        points = np.array(dense(points[:: max(1, len(points) // 32)]), np.float64)
         shift = np.sort(points, axis=0)[len(points) // 2]
         sizes = np.sort(np.abs((points - shift) * scale).max(axis=1))
         sizes = sizes[sizes > 0]

@@ -4,7 +4,7 @@ Narrow rows give their covariance matrix in one pass. For wide rows, each pass m
 directions by that matrix without forming it (block Lanczos; Musco and Musco, NeurIPS 2015).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 
@@ -18,6 +18,7 @@ from shoalkit.errors import InputError
 from shoalkit.progress import Report
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block
+from shoalkit.runtime.data.sparse import is_sparse
 
 MAX_COVARIANCE_COLUMNS = 2000  # the matrix then takes 32 MB, and about a second to decompose
 OVERSAMPLING, SHARE_DIRECTIONS = 10, 48  # in a block: beyond a count, and for a share of variance
@@ -51,7 +52,7 @@ def principal_components(
     total = float(columns.moments[2].clip(0) @ steps.scale**2)
     # Scaled to a total scatter of 1, the sums are safe in float32.
     unit = Preparation(steps.mean, steps.fills, steps.scale / np.sqrt(total or 1))
-    if d <= MAX_COVARIANCE_COLUMNS:
+    if d <= MAX_COVARIANCE_COLUMNS and not columns.sparse:
         scatter = runtime.reduce_in_order("covariance", partial(_scatter, unit), add)
         shares, axes = eigh(
             scatter, subset_by_index=[d - int(wanted), d - 1] if wanted >= 1 else None
@@ -133,5 +134,18 @@ def _scatter(unit: Preparation, block: Block) -> np.ndarray:
 
 
 def _times_scatter(unit: Preparation, directions: np.ndarray, block: Block) -> np.ndarray:
+    if is_sparse(block.rows):
+        return _times_sparse_scatter(unit, directions, block)
     rows = _weighted(unit, block)
     return (directions @ rows.T) @ rows
+
+
+def _times_sparse_scatter(unit: Preparation, directions: np.ndarray, block: Block) -> np.ndarray:
+    """The mean is taken out of the products, and never out of the rows."""
+    scores = replace(unit, components=directions)(block.rows)
+    rows, usable = block.rows.csr, ~np.isnan(scores[:, 0])
+    if block.weights.size:
+        scores = scores * block.weights.astype(scores.dtype)[:, None]
+    rows, scores = (rows, scores) if usable.all() else (rows[usable], scores[usable])
+    product = (rows.T @ scores).T - np.outer(scores.sum(axis=0), unit.mean)
+    return (product * unit.scale).astype(directions.dtype)

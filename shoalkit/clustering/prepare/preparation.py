@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from shoalkit.kernels.prepare import AXES_AT_ONCE, ROWS_AT_ONCE, fill_and_scale, multiply
 from shoalkit.runtime.data.blocks import frozen
+from shoalkit.runtime.data.sparse import dense, is_sparse
 
 BATCH_VALUES, MIN_BATCH_ROWS = 2**17, 64  # projected at once, to stay in the second-level cache
 
@@ -25,10 +27,13 @@ class Preparation:
     def width(self) -> int:
         return len(self.mean if self.components is None else self.components)
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: Any) -> np.ndarray:
         """Measured rows of the same type. Those that are left out as missing hold NaN."""
         if self.components is None:
-            return self.scaled(rows)[0]
+            return self.scaled(dense(rows))[0]
+        if is_sparse(rows):  # centred after the product, or the rows would fill up
+            axes, offset = self._sparse_axes
+            return frozen(rows.csr @ axes.astype(rows.dtype, copy=False) - offset, rows.dtype)
         n, axes = len(rows), self._axes.astype(rows.dtype, copy=False)
         out = np.zeros((n + ROWS_AT_ONCE, axes.shape[1]), rows.dtype)
         step = max(BATCH_VALUES // rows.shape[1], MIN_BATCH_ROWS) // ROWS_AT_ONCE * ROWS_AT_ONCE
@@ -61,3 +66,9 @@ class Preparation:
     def _axes(self) -> np.ndarray:
         assert self.components is not None
         return np.pad(self.components.T, [(0, 0), (0, -self.width % AXES_AT_ONCE)]).copy()
+
+    @cached_property
+    def _sparse_axes(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.components is not None and self.scale is not None
+        axes = (self.components * self.scale).T.copy()
+        return axes, np.einsum("f,fj->j", np.nan_to_num(self.mean), axes)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shoalkit.errors import ClusterError, InputError
+from shoalkit.runtime.data.sparse import SparseRows, is_sparse, stacked
 
 # These fix the block edges, which seed the samples: changing one changes results.
 MAX_BLOCK_VALUES = 2**22  # 16 MB of float32: milliseconds of work, and quick to move
@@ -33,7 +34,7 @@ class Block:
 
     index: int
     start: int
-    rows: np.ndarray
+    rows: Any  # an array, or `SparseRows`
     weights: np.ndarray
     memo: dict[str, Any] = field(default_factory=dict)
 
@@ -62,8 +63,12 @@ def working_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
 
 
-def frozen(values: Any, dtype: Any) -> np.ndarray:
+def frozen(values: Any, dtype: Any) -> Any:
     """A read-only C-ordered array, without a copy where possible. Masked values become NaN."""
+    if not isinstance(values, np.ndarray) and is_sparse(values):
+        rows = SparseRows.of(values)
+        parts = rows.data, rows.indices, rows.indptr
+        return SparseRows(*map(frozen, parts, (dtype, np.int32, np.int64)), rows.width)  # type: ignore[call-arg]
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(dtype), np.nan)
     view = np.require(np.asarray(values), dtype, ["C", "A"]).view()
@@ -121,11 +126,12 @@ class RowReader:
                 parts.append(frozen(piece[low - offsets[i] : high - offsets[i]], self.pieces.dtype))
         held = self.pieces.held
         held = held(self.pieces.fetch[i]) if callable(held) else held
-        if len(parts) == 1 and held and np.may_share_memory(parts[0], piece):
+        values = (parts[0].data, piece.data) if isinstance(piece, SparseRows) else (parts[0], piece)
+        if len(parts) == 1 and held and np.may_share_memory(*values):
             return parts[0], 0
         # A view would keep the rest of its piece alive.
         whole = len(parts) == 1 and offsets[i + 1] - offsets[i] == stop - start
-        rows = parts[0] if whole else frozen(np.concatenate(parts), self.pieces.dtype)
+        rows = parts[0] if whole else frozen(stacked(parts), self.pieces.dtype)
         return rows, rows.nbytes
 
     def _piece(self, i: int, wanted: int) -> np.ndarray:

@@ -6,7 +6,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from shoalkit.dask_internals import has_unordered_shuffle
@@ -16,6 +15,7 @@ from shoalkit.missing import decoded
 from shoalkit.runtime.data.blocks import working_type
 from shoalkit.runtime.data.pieces import with_known_lengths
 from shoalkit.runtime.data.rows import Data, Layout
+from shoalkit.runtime.data.sparse import SparseRows, is_sparse
 from shoalkit.runtime.start import block_budget, current_client
 
 # Where some features are among those of new data: -1 for one that is absent, None for all in place.
@@ -62,7 +62,7 @@ def as_data(X: Any, feature_dim: Any = None, locate: Locate = lambda _: None) ->
     layout = Layout(
         features, X.dims[:-1] if grid else (), array.shape[:-1], grid and "selected" in X.coords
     )
-    kinds = X.dtypes if hasattr(X, "iloc") else [array.dtype] * features.size
+    kinds = X.dtypes if hasattr(X, "iloc") else [array.dtype]
     integers = np.array([kind.kind in "iu" for kind in kinds])
     return Data(array, layout, X if grid else None, integers)
 
@@ -165,7 +165,9 @@ def _frame_type(frame: Any) -> np.dtype:
     narrow = True
     for name, kind in kinds:
         if isinstance(kind, SparseDtype):
-            raise InputError(f"column {name!r} is sparse, which is not supported; make it dense")
+            raise InputError(
+                f"column {name!r} is sparse; pass frame.sparse.to_coo(), or make it dense"
+            )
         if not is_numeric_dtype(kind) or is_complex_dtype(kind):
             raise InputError(f"column {name!r} holds {kind}, not numbers; drop or encode it")
         narrow &= kind.kind == "f" and kind.itemsize <= 4
@@ -174,10 +176,17 @@ def _frame_type(frame: Any) -> np.dtype:
 
 def _numbers(array: Any, grid: bool) -> Any:
     lazy = _is(array, "dask.array", "Array")
-    chunk = sys.modules["dask.array"].utils.meta_from_array(array) if lazy else array
-    if issparse(chunk) or _is(chunk, "sparse", "SparseArray"):
-        raise InputError("sparse input is not supported; pass a dense array, such as X.toarray()")
-    if not lazy and not (isinstance(array, np.ndarray) and array.dtype.kind in "biuf"):
+    if is_sparse(array):
+        array = (
+            array.rechunk({1: -1}) if lazy else SparseRows.of(array) if array.ndim == 2 else array
+        )
+    elif _is(
+        sys.modules["dask.array"].utils.meta_from_array(array) if lazy else array,
+        "sparse",
+        "SparseArray",
+    ):
+        raise InputError("only SciPy's sparse arrays are supported; convert this one with .tocsr()")
+    elif not lazy and not (isinstance(array, np.ndarray) and array.dtype.kind in "biuf"):
         array = _converted(array)
     if array.dtype.kind not in "biuf":
         raise InputError(f"the data holds {array.dtype}, not real numbers")
@@ -192,7 +201,7 @@ def _numbers(array: Any, grid: bool) -> Any:
         raise InputError(
             f"the data has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
         )
-    return array if lazy or np.ma.isMaskedArray(array) else np.asarray(array)
+    return array if lazy or is_sparse(array) or np.ma.isMaskedArray(array) else np.asarray(array)
 
 
 def _converted(values: Any) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoalkit.runtime.data.blocks import Pieces, working_type
+from shoalkit.runtime.data.sparse import SparseRows, is_sparse, nominal_width, stacked
 from shoalkit.waiting import wait_for
 
 MAX_GRAPH_SHARE = 0.1  # a graph above this share of its array's size holds the data itself
@@ -21,7 +22,7 @@ def pieces_of(array: Any, client: Any, budget: int, n_jobs: int | None = None) -
     to whoever needs it. Other arrays are computed once, and kept by Dask or on this machine.
     """
     dtype = working_type(array.dtype)
-    if isinstance(array, np.ndarray):
+    if not hasattr(array, "dask"):
         return Pieces([0, len(array)], {0: lambda: array}, dtype, held=True)
 
     import dask
@@ -32,8 +33,9 @@ def pieces_of(array: Any, client: Any, budget: int, n_jobs: int | None = None) -
     graph = dict(array.__dask_graph__())
     keys = [(array.name, *index) for index in np.ndindex(array.numblocks)]
     offsets = [0, *np.cumsum(array.chunks[0]).tolist()]
+    size = len(array) * nominal_width(array) * dtype.itemsize if is_sparse(array) else array.nbytes
     # Every worker gets the whole graph, so it must not carry the data.
-    needs_dask = client and (futures_of(array) or sizeof(graph) > array.nbytes * MAX_GRAPH_SHARE)
+    needs_dask = client and (futures_of(array) or sizeof(graph) > size * MAX_GRAPH_SHARE)
     if not needs_dask and (subgraphs := _subgraphs(graph, keys)):
         fetch = [partial(dask.get, *pair) for pair in zip(subgraphs, keys, strict=True)]
         held = not any(map(dask.istask, graph.values()))
@@ -43,6 +45,9 @@ def pieces_of(array: Any, client: Any, budget: int, n_jobs: int | None = None) -
 
         futures = futures_of(client.persist(array))
         return kept_by_dask(offsets, sorted(futures, key=lambda future: future.key[1]), dtype)
+    if is_sparse(array):
+        chunks = dask.compute(*array.to_delayed().ravel())
+        return pieces_of(stacked(list(map(SparseRows.of, chunks))), None, budget)
     from shoalkit.runtime.data import rechunk
 
     if array.size * dtype.itemsize <= budget:

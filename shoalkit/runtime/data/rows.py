@@ -17,6 +17,7 @@ from shoalkit.features import Features
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import NO_WEIGHTS, Block, block_edges, frozen, working_type
 from shoalkit.runtime.data.pieces import with_known_lengths
+from shoalkit.runtime.data.sparse import SparseRows, is_sparse
 from shoalkit.runtime.start import block_budget, current_client, start_runtime
 
 SET_ASIDE = -2  # what a function gives for a complete row that is to get the label -1
@@ -46,24 +47,41 @@ class Layout:
         place = zip(self.dims, np.unravel_index(index, self.shape), strict=True)
         return "cell (" + ", ".join(f"{dim}={at}" for dim, at in place) + ")"
 
-    def check(self, rows: np.ndarray, row: Callable[[int], str], missing: str) -> np.ndarray:
+    def check(self, rows: Any, row: Callable[[int], str], missing: str) -> np.ndarray:
         """Which rows are complete. Raises for infinity, and for NaN if `missing` says so."""
+        if isinstance(rows, SparseRows):
+            return self._check_sparse(rows, row, missing)
         finite = np.isfinite(rows)
         bad = ~finite if missing == "error" else np.isinf(rows)
         if self.filtered:
             bad &= ~np.isnan(rows).all(axis=1, keepdims=True)
         if bad.any():
             i, f = np.unravel_index(bad.argmax(), bad.shape)
-            what = "a missing value (NaN)" if np.isnan(rows[i, f]) else "infinity"
-            raise InputError(f"{row(int(i))}, {self.column(int(f))} holds {what}")
+            raise self._refusal(row(int(i)), int(f), rows[i, f])
         return finite.all(axis=1)
+
+    def _check_sparse(
+        self, rows: SparseRows, row: Callable[[int], str], missing: str
+    ) -> np.ndarray:
+        entries, complete = np.flatnonzero(~np.isfinite(rows.data)), np.ones(len(rows), bool)
+        if len(bad := entries if missing == "error" else entries[np.isinf(rows.data[entries])]):
+            at = bad[0]
+            raise self._refusal(row(int(rows.row_of(at))), rows.indices[at], rows.data[at])
+        complete[rows.row_of(entries)] = False
+        return complete
+
+    def _refusal(self, row: str, column: int, value: float) -> InputError:
+        what = "a missing value (NaN)" if np.isnan(value) else "infinity"
+        return InputError(f"{row}, {self.column(column)} holds {what}")
 
     def masked_cells(self, incomplete: np.ndarray) -> int:
         """How many of these rows need no warning: masked grid cells, and those not selected."""
+        if not (len(self.dims) > 1 or self.filtered):
+            return 0
         return (
-            int(np.isnan(incomplete).all(axis=1).sum())
-            if len(self.dims) > 1 or self.filtered
-            else 0
+            len(incomplete)
+            if is_sparse(incomplete)
+            else int(np.isnan(incomplete).all(axis=1).sum())
         )
 
 
@@ -84,7 +102,7 @@ class Data:
 
     @property
     def lazy(self) -> bool:
-        return not isinstance(self.array, np.ndarray)
+        return hasattr(self.array, "dask")
 
     @property
     def n_features(self) -> int:
@@ -93,6 +111,8 @@ class Data:
     def rows(self, memory_limit: int | str | None = None, n_jobs: int | None = None) -> Any:
         """The 2-D form, in C order of the sample axes, with known lengths."""
         array = self.array
+        if is_sparse(array):
+            return array
         if self.lazy:
             from shoalkit.runtime.data import rechunk
 
@@ -130,7 +150,7 @@ class Data:
             from shoalkit.runtime.data.rechunk import joined
 
             last = self.array.ndim - 1
-            array = joined(self.array, last, n_jobs)
+            array = self.array if is_sparse(self.array) else joined(self.array, last, n_jobs)
             axis = {"chunks": (*array.chunks[:-1], width)} if width else {"drop_axis": last}
             meta = np.empty((0,) * (last + len(apply.tail)), dtype)
             return wrap(array.map_blocks(apply, meta=meta, token="assign", **axis))
@@ -207,7 +227,8 @@ class _Apply:
     tail: tuple[int, ...]
 
     def __call__(self, chunk: np.ndarray, block_info: Any = None) -> np.ndarray:
-        rows = frozen(chunk, working_type(chunk.dtype)).reshape(-1, chunk.shape[-1])
+        rows = frozen(chunk, working_type(chunk.dtype))
+        rows = rows if rows.ndim == 2 else rows.reshape(-1, chunk.shape[-1])
 
         def where(i: int) -> str:
             place = np.add(np.unravel_index(i, chunk.shape[:-1]), _corner(block_info[0]))
@@ -229,7 +250,7 @@ class _Apply:
     def _row_from(self, start: int, i: int) -> str:
         return self.layout.row(start + i)
 
-    def _checked(self, rows: np.ndarray, where: Callable[[int], str]) -> tuple[np.ndarray, int]:
+    def _checked(self, rows: Any, where: Callable[[int], str]) -> tuple[np.ndarray, int]:
         values = self.function(rows)
         first = values[:, 0] if self.tail else values
         failed = first == -1 if values.dtype.kind == "i" else ~np.isfinite(first)
@@ -237,6 +258,8 @@ class _Apply:
         if not failed.any():
             return values, 0
         complete = self.layout.check(rows, where, self.missing)
+        # With the cosine metric a row of zeros is missing too.
+        complete &= np.asarray(abs(rows.csr if is_sparse(rows) else rows).sum(axis=1)) > 0
         if (failed & complete).any():
             raise InputError(f"{where(int((failed & complete).argmax()))} is too large to square")
         return values, int(failed.sum()) - self.layout.masked_cells(rows[failed])

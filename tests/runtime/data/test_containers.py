@@ -48,6 +48,8 @@ CONTAINERS = {
     "empty chunks": lambda: da.from_array(X, ((0, 350, 0, 250), 4)),
     "split columns": lambda: da.from_array(X, (77, 1)),
     "unknown lengths and split columns": unknown_and_split,
+    "sparse": lambda: scipy.sparse.csr_array(X),
+    "sparse chunks": lambda: da.from_array(X, (99, 4)).map_blocks(scipy.sparse.csr_matrix),
     "zarr": lambda: zarr.create_array({}, data=X, chunks=(50, 3)),
     "DataArray": lambda: xr.DataArray(X.T, dims=("feature", "row")),
     "Dataset": lambda: FRAME.to_xarray().chunk(100),
@@ -123,17 +125,9 @@ def test_a_cube_larger_than_the_memory_limit_is_never_held_whole(monkeypatch):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(
-    "sparse",
-    [
-        lambda: scipy.sparse.csr_array(X),
-        lambda: da.from_array(X, (99, 4)).map_blocks(scipy.sparse.csr_matrix),
-        lambda: FRAME.astype(pd.SparseDtype(float)),
-    ],
-)
-def test_sparse_input_is_refused(sparse):
-    with pytest.raises(InputError, match="sparse"):
-        model().fit(sparse())
+def test_a_frame_of_sparse_columns_says_how_to_pass_it():
+    with pytest.raises(InputError, match="to_coo"):
+        model().fit(FRAME.astype(pd.SparseDtype(float)))
 
 
 @pytest.mark.parametrize("column", ["x", pd.Timestamp("2020"), pd.Categorical([1] * 600)])
