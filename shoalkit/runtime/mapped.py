@@ -21,7 +21,7 @@ class MappedRuntime(Runtime):
     ) -> None:
         super().__init__(base.source, n_columns or base.n_columns)
         self._base, self._function, self._token = base, function, uuid4().hex
-        self._owns_base = owns_base
+        self._owns_base, self.max_result_bytes = owns_base, base.max_result_bytes
         self.busy, self.moves, self.in_memory = base.busy, base.moves, base.in_memory
 
     def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:

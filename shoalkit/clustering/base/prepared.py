@@ -67,7 +67,8 @@ class PreparedClusterer(Clusterer):
         if not (self._unit_rows or is_sparse(data.array)):
             return raw
         view = MappedRuntime(raw, partial(_entered, self._unit_rows), data.n_features, True)
-        view.sparse = stays_sparse(data)
+        if stays_sparse(data):  # which keep no labels, so that sums are best taken in one pass
+            view.sparse, view.max_result_bytes = True, 2**26
         return view
 
     @contextmanager

@@ -19,7 +19,6 @@ from shoalkit.runtime.data.sparse import dense
 # A block keeps its clusters' sums between passes if they take at most this share of its rows'
 # bytes, or are small anyway. Otherwise finding the labels costs far more than summing afresh.
 MAX_KEPT_SHARE, SMALL_SUMS_BYTES = 1 / 8, 2**19
-MAX_SUMS_BYTES = 2**23  # of one pass; each thread holds three such while it merges
 
 
 def lloyd_step(runtime: Runtime, frame: Frame, centers: np.ndarray) -> Moved:
@@ -30,7 +29,7 @@ def lloyd_step(runtime: Runtime, frame: Frame, centers: np.ndarray) -> Moved:
     ahead = np.inf if runtime.passes_ahead is None else runtime.passes_ahead
     (k, d), targets = centers.shape, Targets(frame, padded(centers), ahead)
     means, mass, counts = np.empty((k, d)), np.empty(k), np.empty(k)
-    step = max(1, MAX_SUMS_BYTES // (16 * (targets.centers.shape[1] + WIDE)))
+    step = max(1, runtime.max_result_bytes // (16 * (targets.centers.shape[1] + WIDE)))
     for first in range(0, k, step):
         part = slice(first, first + step)
         found = runtime.reduce("lloyd", partial(_sum_block, targets, part), sums.merge)
