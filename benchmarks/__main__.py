@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-HELPERS = {"__main__", "common", "data", "shapes"}
+HELPERS = {"__main__", "common", "data", "fits", "shapes"}
 DEFAULT = ["lloyd", "default_fit", "on_dask", "memory"]
 
 

@@ -65,8 +65,16 @@ def store(X, folder):
     return path
 
 
-def main():
-    argparse.ArgumentParser(description=__doc__).parse_args()
+def many_clusters():
+    X, k = mixture(1_000_000, 128), 65_536
+    KMeans(512, effort=0).fit(X[:40_000])
+    idle = resident() - X.nbytes
+    seconds, peak = timed(lambda: peak_during(lambda: KMeans(k, effort=0, random_state=0).fit(X)))
+    header("Many clusters at effort=0", "rows x columns", "k", "seconds", "share")
+    row(f"{len(X):,} x {X.shape[1]}", f"{k:,}", seconds, (peak - idle) / X.nbytes)
+
+
+def many_rows():
     header(
         "Peak memory beyond idle, as a share of the data", "rows x columns", "k", "input", "share"
     )
@@ -102,6 +110,14 @@ def main():
         with open_cluster("local", threads=2, memory=limit):
             seconds, model = timed(lambda: KMeans(8, random_state=0).fit(da.from_zarr(path)))
         row(X.nbytes / limit, seconds, np.array_equal(model.cluster_centers_, expected))
+
+
+def main():
+    parts = {part.__name__: part for part in (many_clusters, many_rows)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    for name in parser.parse_args().parts:
+        parts[name]()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The swarm against breathing k-means, scikit-learn's ten starts and the best known objectives."""
 
 import argparse
-from functools import cache
+import warnings
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from bkmeans import BKMeans
 from scipy.spatial.distance import cdist
 
 from benchmarks.common import SHARED_DATA, header, objective, row, timed
-from shoalkit import KMeans
+from shoalkit import KMeans, SpreadWarning
 
 WITH_TRUE_CLUSTERS = ["s1", "s2", "s4", "a1", "a3", "unbalance", "d31", "birch1", "dim032"]
 
@@ -28,6 +29,10 @@ def best_known():
     return pd.read_csv(SHARED_DATA / "mssc" / "best_known.csv").iloc[:, :3].to_numpy()
 
 
+def ours(k, effort, seed):
+    return KMeans(k, effort=effort, random_state=seed)
+
+
 def mean_fit(make, X, seeds):
     """Mean seconds and objective."""
     fits = [timed(lambda s=seed: make(s).fit(X)) for seed in range(seeds)]
@@ -40,10 +45,13 @@ def peers(seeds):
     names = sorted(path.name.split(".")[0] for path in SHARED_DATA.glob("benchmarks/*.data.gz"))
     cases += [(name, len(set(classes(name)))) for name in names]
     makers = [
-        lambda k: lambda seed: KMeans(k, random_state=seed),
+        lambda k: partial(ours, k, 1),
         lambda k: lambda seed: BKMeans(n_clusters=k, random_state=seed),
         lambda k: lambda seed: sklearn.cluster.KMeans(k, n_init=10, random_state=seed),
     ]
+    for make in makers:
+        for name, k in (("iris", 3), ("birch1", 100)):
+            make(k)(0).fit(load(name))
     # One library at a time: another's idle threads would spin while it runs.
     found = [[mean_fit(make(k), load(name), seeds) for name, k in cases] for make in makers]
     seconds, costs = np.transpose(found, (2, 0, 1))
@@ -56,15 +64,15 @@ def peers(seeds):
 
 
 def records(seeds):
-    excess = np.array(
-        [
-            mean_fit(lambda s, k=k: KMeans(k, effort=20, random_state=s), load(name), seeds)[1]
-            / best
-            for name, k, best in best_known()
-        ]
-    )
-    header("effort=20 against the best known", "cases", "within 0.1% or below", "worst")
-    row(len(excess), f"{np.mean(excess <= 1.001):.0%}", f"{excess.max() - 1:+.3%}")
+    header("Against the best known", "effort", "cases", "within 0.1% or below", "worst")
+    for effort in (1, 20):
+        excess = np.array(
+            [
+                mean_fit(partial(ours, k, effort), load(name), seeds)[1] / best - 1
+                for name, k, best in best_known()
+            ]
+        )
+        row(effort, len(excess), f"{np.mean(excess <= 0.001):.1%}", f"{excess.max():+.3%}")
 
 
 def truth(seeds):
@@ -99,6 +107,7 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=10)
     options = parser.parse_args()
+    warnings.simplefilter("ignore", SpreadWarning)  # the records are for the columns as they are
     KMeans().fit(load("iris"))
     for name in options.parts:
         parts[name](options.seeds)

@@ -14,6 +14,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import sklearn.cluster
+from sklearn.base import clone
 
 import shoalkit
 from benchmarks.common import header, mixture, objective, row, timed
@@ -51,12 +52,19 @@ def compare(name, step, ours, theirs, remark=str, turns=1):
 
 
 def excess(X, *models):
-    ours, theirs = (objective(X, model.cluster_centers_) for model in models)
+    """Of our mean objective over the peer's, for three seeds each."""
+    ours, theirs = (
+        sum(
+            objective(X, clone(model).set_params(random_state=s).fit(X).cluster_centers_)
+            for s in range(3)
+        )
+        for model in models
+    )
     return f"{ours / theirs - 1:+.2%}"
 
 
-def python():
-    for name, make in SHAPES.items():
+def python(shapes):
+    for name, make in shapes.items():
         X, k = make()
         KMeans(2).fit(X[:200]).transform(X[:200])
         ours = KMeans(k, random_state=0)
@@ -73,8 +81,8 @@ def scikit_fuzzy(scores, k, m):
         skfuzzy.cmeans(scores.T, k, m, error=5e-3, maxiter=20, seed=seed)
 
 
-def fuzzy():
-    for name, make in SHAPES.items():
+def fuzzy(shapes):
+    for name, make in shapes.items():
         X, k = make()
         ours, scores = FuzzyCMeans(k, random_state=0), (X - X.mean(axis=0)) / X.std(axis=0)
         if k > 1000:  # the peer would take ten minutes
@@ -84,7 +92,7 @@ def fuzzy():
             compare(name, "fuzzy fit", partial(ours.fit, X), peer)
 
 
-def dask():
+def dask(_):
     import dask_ml.cluster
 
     with open_cluster("local", threads=2):
@@ -107,7 +115,7 @@ def run(*arguments, **environment):
     subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
 
 
-def commands():
+def commands(_):
     # pip does this for the peer's libraries, but not for an editable install.
     compileall.compile_dir(Path(shoalkit.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
@@ -129,9 +137,11 @@ def main():
     parts = {part.__name__: part for part in (python, fuzzy, dask, commands)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    options = parser.parse_args()
     header(__doc__, "input", "step", "ours (s)", "peer (s)", "peer / ours", "objective")
-    for name in parser.parse_args().parts:
-        parts[name]()
+    for name in options.parts:
+        parts[name]({shape: SHAPES[shape] for shape in options.shapes})
 
 
 if __name__ == "__main__":
