@@ -5,6 +5,8 @@ neither, whatever its shape. Each test has a known distribution on noise, and gi
 about the share of the column's variance that the structure explains.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.special import chdtrc, expit, fdtrc, logit
 
@@ -18,6 +20,7 @@ MODE_ALPHA = 0.01  # higher, because `valley_chance` overestimates its p-value
 MIN_ROWS = 20  # with fewer rows, every column gets weight 1
 MAX_BATCH_COLUMNS = 512  # columns are tested in pairs within batches, at quadratic cost
 COSINE_ORDERS = (3, 8)  # the cosine terms in a coarse and in a fine test of dependence
+MAX_FINE_WORK = 2**29  # rows times pairs of columns; the fine test costs 7 times the coarse
 FOLDS, EM_STEPS = 6, 20  # for `_component_test` and `_posterior`
 MAX_EFFECT = 0.2  # effects are capped, so that two near copies do not outweigh other columns
 FULL_WEIGHT_RATIO = 0.5  # a column gets weight 1 from this multiple of the median effect
@@ -35,8 +38,9 @@ def relevance(rows: np.ndarray, columns: np.ndarray, fit: CenterFit) -> np.ndarr
     if n < MIN_ROWS:
         return np.ones(d)
     effects, statistic, freedom = np.zeros((3, d))
+    most = COSINE_ORDERS[n * d * min(d, MAX_BATCH_COLUMNS) <= MAX_FINE_WORK]
     for batch in np.array_split(rng.permutation(d), -(-d // MAX_BATCH_COLUMNS)):
-        basis, correlation = _rank_cosines(rows[:, batch], rng)
+        basis, correlation = _rank_cosines(rows[:, batch], most, rng)
         alpha = DEPENDENCE_ALPHA / d / max(len(batch) - 1, 1)  # Bonferroni, over pairs
         effects[batch] = _pair_effects(basis, correlation, alpha)
         statistic[batch], freedom[batch] = _component_test(correlation, n)
@@ -54,7 +58,7 @@ def relevance(rows: np.ndarray, columns: np.ndarray, fit: CenterFit) -> np.ndarr
     posterior, excess = _posterior(statistic, freedom, effects > 0)
     effects = np.maximum(effects, excess / n).clip(max=MAX_EFFECT)
     # The median effect, with each column weighted by its effect times its posterior.
-    order = np.argsort(effects)
+    order = np.argsort(effects, kind="stable")
     evidence = (effects * posterior)[order].cumsum()
     typical = effects[order[np.searchsorted(evidence, evidence[-1] / 2)]]
     weights = posterior * (effects / (FULL_WEIGHT_RATIO * typical)).clip(max=1)
@@ -62,20 +66,27 @@ def relevance(rows: np.ndarray, columns: np.ndarray, fit: CenterFit) -> np.ndarr
     return np.where(weights < MIN_WEIGHT, 0, weights)
 
 
-def _rank_cosines(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Orthonormal cosines of each column's ranks (d, orders, n), and the rank correlations."""
+def _rank_cosines(
+    rows: np.ndarray, most: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Orthonormal cosines of each column's ranks (d, most, n), and the rank correlations."""
     n, d = rows.shape
-    turns = np.outer(np.arange(1, max(COSINE_ORDERS) + 1), np.arange(n) + 0.5) / n
+    turns = np.outer(np.arange(1, most + 1), np.arange(n) + 0.5) / n
     cosines = (np.sqrt(2 / n) * np.cos(np.pi * turns)).astype(np.float32)
-    basis, scores = np.empty((d, len(cosines), n), np.float32), np.empty((d, n))
-    shuffled = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1)
-    for f, column in enumerate(rows.T):
-        # Ties are broken at random, so that ranks are uniform, as the chi-squared null assumes.
-        order = shuffled[f, np.argsort(column[shuffled[f]], kind="stable")]
-        basis[f][:, order] = cosines
+    basis, scores = np.empty((d, most, n), np.float32), np.empty((d, n))
+    places, ranks = np.arange(n), np.empty(n, np.intp)
+    for f, column in enumerate(np.ascontiguousarray(rows.T)):
+        order = np.argsort(column)
+        value = np.cumsum(np.diff(column[order], prepend=-np.inf) > 0)  # 1 for the least, and so on
+        counts = np.bincount(value)
         # Correlations use mid-ranks: random ones would swamp a column with few distinct values.
-        ordered = column[order]
-        scores[f, order] = ordered.searchsorted(ordered) + ordered.searchsorted(ordered, "right")
+        scores[f, order] = (2 * counts.cumsum() - counts)[value]
+        # Ties are broken at random, so that ranks are uniform, as the chi-squared null assumes.
+        tied = np.flatnonzero(counts[value] > 1)
+        shuffled = rng.permutation(np.sort(order[tied]))
+        order[tied] = shuffled[np.argsort(column[shuffled], kind="stable")]
+        ranks[order] = places
+        cosines.take(ranks, axis=1, out=basis[f], mode="clip")
     scores -= n
     scores /= np.maximum(np.linalg.norm(scores, axis=1, keepdims=True), 1)
     return basis, scores @ scores.T
@@ -86,7 +97,8 @@ def _pair_effects(basis: np.ndarray, correlation: np.ndarray, alpha: float) -> n
     d, most, n = basis.shape
     flat = basis.reshape(-1, n)
     squares = np.square(flat @ flat.T).reshape(d, most, d, most)
-    tests = {count**2: squares[:, :count, :, :count].sum(axis=(1, 3)) for count in COSINE_ORDERS}
+    orders = [count for count in COSINE_ORDERS if count <= most]
+    tests = {count**2: squares[:, :count, :, :count].sum(axis=(1, 3)) for count in orders}
     effects = np.zeros(d)
     for freedom, pairs in {1: correlation**2, **tests}.items():
         strongest = (pairs * (1 - np.eye(d))).max(axis=1)
@@ -145,7 +157,7 @@ def valley_chance(values: np.ndarray, weights: np.ndarray, rng: np.random.Genera
     efficiency, chance, size = mass[-1] ** 2 / (weights @ weights) / n, 1.0, 4
     while 4 * size <= n:
         # The density in half-overlapping windows of `size` rows, from the first row to the last.
-        ends = np.linspace(0, n - 1, 2 * (n - 1) // size + 1).round().astype(np.intp)
+        ends = _window_ends(n, size)
         widths = np.maximum(values[ends[2:]] - values[ends[:-2]], 1e-300)
         density = (mass[ends[2:]] - mass[ends[:-2]]) / widths + 1e-300
         left, right = np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1]
@@ -154,3 +166,8 @@ def valley_chance(values: np.ndarray, weights: np.ndarray, rng: np.random.Genera
             chance = min(chance, fdtrc(freedom, freedom, depth) * (n / size) ** 2)
         size *= 2
     return float(chance)
+
+
+@lru_cache(maxsize=32)
+def _window_ends(n: int, size: int) -> np.ndarray:
+    return np.linspace(0, n - 1, 2 * (n - 1) // size + 1).round().astype(np.intp)
