@@ -1,10 +1,10 @@
-"""Greedy k-means++ on a sample."""
+"""Adding centres to a sample by greedy k-means++, and the cost of taking one away."""
 
 import numpy as np
 from numpy import ndarray
 
 from shoalkit.kernels.jit import helper, kernel
-from shoalkit.kernels.simd import load, minimum, splat, store, total
+from shoalkit.kernels.simd import load, maximum, minimum, splat, store, total
 
 # Rows in a tile. It is fixed, and no operation is fused, so that every CPU draws the same rows.
 SPAN = 32
@@ -52,6 +52,21 @@ def add_centers(
         chosen[c] = rows[best]
         for t in range(count):
             store(nearest, t * SPAN, load(closer, (best * count + t) * SPAN, SPAN))
+
+
+@kernel
+def runner_up_gaps(tiles: ndarray, centers: ndarray, gaps: ndarray) -> None:
+    """Write how much each row's squared distance to its second centre exceeds that to its first."""
+    (count, d, _), k = tiles.shape, len(centers)
+    for t in range(count):
+        best = second = splat(np.float32(1e37), SPAN)
+        for j in range(k):
+            squares = splat(np.float32(0), SPAN)
+            for f in range(d):
+                gap = load(tiles, (t * d + f) * SPAN, SPAN) - centers[np.uint64(j), np.uint64(f)]
+                squares = squares + gap * gap
+            best, second = minimum(squares, best), minimum(maximum(squares, best), second)
+        store(gaps, t * SPAN, second - best)
 
 
 @helper

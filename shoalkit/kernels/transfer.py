@@ -4,12 +4,12 @@ import numpy as np
 from numpy import ndarray
 
 from shoalkit.kernels.jit import kernel
-from shoalkit.kernels.simd import bits, cast, fma, load, splat
+from shoalkit.kernels.simd import bits, cast, load, splat
 from shoalkit.kernels.sums import COUNT, WEIGHT, add_row, recenter
 from shoalkit.kernels.tiles import distance
 
 SPAN = 32  # centres measured at once
-DOUBT = 1.001  # room for float32's error
+ROUNDING_ROOM = 1.001  # for float32's error in the screening
 
 
 @kernel
@@ -34,22 +34,27 @@ def transfer(
         masses[j] = sums[0, j, WEIGHT] if j < k else np.inf
         lightest = min(lightest, masses[j])
 
-    for i in range(n):
+    # The first turn moves nothing, and only marks the rows that could. `slack` is then a safe
+    # bound, so that its last digits, which differ between CPUs, decide nothing.
+    marked = np.zeros(n, np.bool_)
+    for turn in range(2 * n):
+        moving = turn >= n
+        i = turn - n * moving
         old, weight = labels[i] + 0, weights[i]
         mass = masses[old]
-        if sums[0, old, COUNT] < 2 or mass < weight * 1.001:
+        if moving != marked[i] or sums[0, old, COUNT] < 2 or mass < weight * 1.001:
             continue
         own = distance(rows, i, centers, old, frame)
         best, new = own * mass / (mass - weight) * (1 - 1e-9), old
-        if (np.sqrt(own) + slack[i]) ** 2 * lightest >= best * (lightest + weight):
+        if not moving and (np.sqrt(own) + slack[i]) ** 2 * lightest >= best * (lightest + weight):
             continue
         for first in range(0, k, SPAN):
             squares, theirs = splat(np.float32(0), SPAN), load(masses, first, SPAN)
             for f in range(d):
                 gap = load(columns, first * d + f * SPAN, SPAN) - rows[i, f]
-                squares = fma(gap, gap, squares)
+                squares = squares + gap * gap
             promising = bits(
-                cast(squares, np.float64) * theirs < (theirs + weight) * (best * DOUBT)
+                cast(squares, np.float64) * theirs < (theirs + weight) * (best * ROUNDING_ROOM)
             )
             if 0 <= old - first < SPAN:
                 promising &= ~(1 << (old - first))
@@ -58,7 +63,8 @@ def transfer(
                     cost = distance(rows, i, centers, j, frame) * masses[j] / (masses[j] + weight)
                     if cost < best:
                         best, new = cost, j
-        if new != old:
+        marked[i] = new != old
+        if moving and new != old:
             for j, change in ((old, -weight), (new, weight)):
                 add_row(sums, j, rows, i, change)
                 recenter(sums, j, centers)

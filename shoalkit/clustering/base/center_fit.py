@@ -104,8 +104,10 @@ class CenterFit(Fit):
         return self.tol * noise * share / effort / effort
 
     def worth_a_pass(self, k: int, seen_rows: int) -> bool:
-        """For centres that were found on so many rows. Only a low effort makes no pass at all."""
-        return self.effort >= 1 or self.least_gain(k) < FIRST_GAIN * k / seen_rows
+        """For centres that were found on so many rows. A low effort may spare all the rows."""
+        return (
+            bool(self.sample) or self.effort >= 1 or self.least_gain(k) < FIRST_GAIN * k / seen_rows
+        )
 
     def best_of(self, finalists: list[np.ndarray], step: Step, cost: Cost) -> np.ndarray:
         """Compare a search's finalists on these rows: its own are too few to rank close rivals."""

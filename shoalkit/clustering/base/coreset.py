@@ -10,7 +10,7 @@ from shoalkit.clustering.base.assignment import MASS, SIZE, SQUARES, Assignment,
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.kernels.draw import draw, enter
-from shoalkit.kernels.seeding import SPAN, add_centers
+from shoalkit.kernels.seeding import SPAN, add_centers, runner_up_gaps
 from shoalkit.kernels.sums import COUNT, WEIGHT
 from shoalkit.kernels.tiles import padded
 from shoalkit.runtime.base import Runtime
@@ -110,6 +110,15 @@ class Sample:
         add_centers(tiles, weights, nearest, draws, chosen)
         return self.rows[chosen].astype(np.float64)
 
+    def runner_up_gaps(self, centers: np.ndarray) -> np.ndarray:
+        """What each row's squared distance would rise by without its nearest centre."""
+        tiles, weights = self._tiles
+        gaps = np.empty(len(weights), np.float32)
+        runner_up_gaps(
+            tiles, np.array(centers.clip(-FARTHEST, FARTHEST), np.float32, order="C"), gaps
+        )
+        return gaps[: len(self)]
+
     @cached_property
     def _tiles(self) -> tuple[np.ndarray, np.ndarray]:
         size, d = -(-len(self) // SPAN) * SPAN, self.rows.shape[1]
@@ -162,8 +171,14 @@ def _draw(
     share: float,
     rng: np.random.Generator,
 ) -> Sample:
-    near, squared = assign(rows, frame, rough), np.empty(len(rows))
-    totals = near.tally(rows, weights, squared)
+    squared, totals = np.empty(len(rows)), np.array(np.nan)
+    if len(rough) == 1:  # it is every row's nearest, unless a row has a missing value
+        near = Assignment(len(rows), frame, padded(rough), keep_sums=False)
+        near.labels[:] = 0
+        totals = near.tally(rows, weights, squared)
+    if np.isnan(totals).any():
+        near = assign(rows, frame, rough)
+        totals = near.tally(rows, weights, squared)
     mass, cost = totals[:, MASS], totals[:, SQUARES].sum()
     usable = np.count_nonzero(weights[near.labels >= 0]) if weights.size else None
     size = np.ceil(share * (totals[:, SIZE].sum() if usable is None else usable))

@@ -13,7 +13,7 @@ class Partition:
 
     def __init__(self, sample: Sample, centers: np.ndarray, steps: int = 0) -> None:
         self.sample = sample
-        self._state = Assignment(len(sample), sample.frame, padded(centers), repeatable=True)
+        self._state = Assignment(len(sample), sample.frame, padded(centers))
         self.squared = np.empty(len(sample))
         self.lloyd(steps)
 
@@ -46,11 +46,8 @@ class Partition:
 
     def utility(self) -> np.ndarray:
         """What the objective would rise by if each centre alone were taken away."""
-        state, sample = self._state, self.sample
-        state.slack[:] = 0  # the bounds become exact when they are found afresh
-        state.update(sample.rows, sample.weights, state.centers)
-        rise = state.slack * (state.slack + 2 * np.sqrt(self.squared)) * sample.weights
-        return np.bincount(state.labels, rise, len(state.centers))
+        rise = self.sample.runner_up_gaps(self.centers) * self.sample.weights
+        return np.bincount(self.labels, rise, len(self.centers))
 
     def _measure(self) -> None:
         self.totals = self._state.tally(self.sample.rows, self.sample.weights, self.squared)

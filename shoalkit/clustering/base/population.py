@@ -16,7 +16,7 @@ from shoalkit.runtime.tasks import Tasks
 
 SAME_COST = 1e-6  # relative; closer costs count as the same solution
 # Tuned on benchmarks/search.py and benchmarks/default_fit.py.
-MAX_FULL_SEARCH_WORK = 20_000_000  # multiply-adds in one step, at an effort of 1
+MAX_FULL_SEARCH_WORK = 6_000_000  # multiply-adds in one step, at an effort of 1
 LEAST_EFFORT = 0.25  # below this, the first members alone would cost more than is allowed
 
 # A member's task: (the shared sample, its own random stream, an item) to any result.

@@ -71,12 +71,14 @@ class FuzzyCMeans(CenterClusterer):
     n_init : int or "auto", default="auto"
         Whole runs with different seeds, of which the best is kept. "auto" is one.
     effort : float, default=1.0
-        Scales the number of harmonies that the search may try.
+        From time to quality: how long the search is, and how small a gain earns another pass.
+        0 is a quick fit.
     max_iter : int, default=300
         The most passes over all rows.
     tol : float, default=1e-4
-        Passes stop once the centres' squared shift is at most this times the columns' mean
-        variance.
+        About the share of the objective that a pass must save at an effort of 1. With an array as
+        `init`, passes stop once the centres' squared shift is at most this times the columns'
+        mean variance.
     pca : int or float, default=None
         Cluster on this many principal components of the scaled columns, or on those that explain
         this share of the variance. Centres are still given in the input's features.

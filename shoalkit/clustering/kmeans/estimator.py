@@ -18,6 +18,7 @@ from shoalkit.clustering.base.samples import Samples
 from shoalkit.clustering.base.settings import check_choice, check_number
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.kmeans import sketch, trimming
+from shoalkit.clustering.kmeans.annealing import anneal, suits_annealing
 from shoalkit.clustering.kmeans.incremental import Incremental
 from shoalkit.clustering.kmeans.moves import Swarm
 from shoalkit.clustering.kmeans.passes import lloyd_step
@@ -43,7 +44,7 @@ class KMeans(PeerSettings, Incremental):
     """k-means on threads or on the current Dask client.
 
     A bee and fish swarm [1]_ searches a coreset for good centres, and Lloyd's algorithm [2]_
-    finishes them on all rows.
+    finishes them on all rows. Many clusters start from a tree instead, and move by Hartigan's rule.
 
     Parameters
     ----------
@@ -57,12 +58,14 @@ class KMeans(PeerSettings, Incremental):
         Whole runs with different seeds, of which the best is kept. "auto" is one, as a higher
         `effort` usually gains more in the same time.
     effort : float, default=1.0
-        Scales the number of moves that the swarm may make.
+        From time to quality: how long the search is, and how small a gain earns another pass.
+        0 is a quick fit.
     max_iter : int, default=300
         The most passes over all rows.
     tol : float, default=1e-4
-        Passes stop once the centres' squared shift is at most this times the columns' mean
-        variance.
+        About the share of the objective that a pass must save at an effort of 1. With an array as
+        `init`, passes stop once the centres' squared shift is at most this times the columns'
+        mean variance.
     standardize : bool or "auto", default=False
         Measure each column in its standard deviations. Centres stay in the input's units. "auto"
         does so for named columns of which the widest has over 20 times the median spread.
@@ -113,7 +116,11 @@ class KMeans(PeerSettings, Incremental):
     n_clusters_ : int
         The number given or chosen.
     n_iter_ : int
-        The passes over all rows.
+        The passes over all rows, which may be 0 at an effort below 1.
+    converged_ : bool
+        Whether they ended before `max_iter`.
+    search_cut_ : bool
+        Whether the search was shortened or left out for its cost. Only if `init` names a search.
     n_samples_, n_skipped_ : int
         All rows, and those labelled -1.
     n_features_in_ : int
@@ -132,9 +139,9 @@ class KMeans(PeerSettings, Incremental):
     seed_centers_ : ndarray of shape (n_clusters, n_features)
         The centres from which the passes over all rows started.
     search_history_ : ndarray of shape (n_generations + 1,)
-        The swarm's best objective at its start and after each generation.
+        The swarm's best objective at its start and after each generation, if it ran.
     shifts_ : ndarray of shape (n_iter_,)
-        Each pass's shift, in the units of `tol`.
+        Each pass's squared shift of the centres, over the columns' mean variance.
     k_scores_ : list of dict
         With automatic k, the scores of each k tried.
     k_at_edge_ : bool
@@ -331,6 +338,8 @@ class KMeans(PeerSettings, Incremental):
             and suits_shortlists(fit.n_rows, k)
         ):
             return shortlist_rounds(fit, centers)
+        if fit.sample and fit.effort and suits_annealing(fit.n_rows, k):
+            return Passes(anneal(fit, centers), np.empty(0))
         return fit.descend(lloyd_step, centers)
 
     @property

@@ -48,6 +48,7 @@ MAX_BREATHS, MAX_STEPS = 12, 40  # in a round, and after its last breath
 # the centre went straight for the row.
 DRIFT_SHARE = 0.3
 STEP_CENTERS = 64  # a step takes about as long as a full pass with this many centres
+OPENING_WEIGHT = 0.05  # of what the first round saves before it breathes
 NO_GAIN = 1e-7  # a smaller share of the cost is float32's rounding
 SPLIT_RADII = 0.05  # how far apart a cluster's halves start
 
@@ -124,18 +125,21 @@ def shortlist_rounds(fit: CenterFit, centers: np.ndarray) -> Passes:
 
 
 def _one_round(fit: CenterFit, centers: np.ndarray, number: int) -> tuple[np.ndarray, float]:
-    """Better centres, and the share of the objective that they save."""
+    """Better centres, and the share of the objective that they save, as a guide to the next."""
     k, rng = len(centers), stream(fit.seed, "round", fit.n_rows, number)
     found = Round(fit.runtime, fit.frame, centers, rng)
     found.run(max(fit.least_gain(k) * STEP_CENTERS / k, NO_GAIN))
-    gain = found.saved / found.cost if found.cost else 0.0
+    # The first steps from a new start save much that no later round could save again.
+    saved = found.saved - (0 if number else (1 - OPENING_WEIGHT) * found.opening)
+    gain = saved / found.cost if found.cost else 0.0
     return found.best, gain if gain > NO_GAIN else 0.0
 
 
 class Round:
     """Starts from `centers`, in the rows' units.
 
-    `best` holds the k best centres so far, which have `saved` so much of about `cost`.
+    `best` holds the k best centres so far, which have `saved` so much of about `cost`;
+    `opening` of that came before the first breath.
     """
 
     def __init__(
@@ -162,6 +166,7 @@ class Round:
         """Breathe, and then step, for as long as a step saves this share of the cost."""
         least = least_gain * self.cost
         self._adapt(steps=BREATH_STEPS - 1)
+        self.opening = self.saved
         for _ in range(MAX_BREATHS):
             before = self._saved
             self._adapt(self._split())
@@ -298,7 +303,8 @@ def _visit_block(
     moved, left = np.empty(len(rows) + 1, np.int32), np.full(len(rows), -1, np.int32)
     with np.errstate(over="ignore"):
         near_frame = frame.array.astype(rows.dtype)
-    picks, saved = slice(None), 0.0
+    picks: slice | np.ndarray = slice(None)  # with no order, every row joins a cluster
+    saved = 0.0
     for order in orders:
         step = order.centers, order.traits, order.twins
         count, saved = reassign(

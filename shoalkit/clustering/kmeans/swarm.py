@@ -27,6 +27,9 @@ from shoalkit.runtime.tasks import Tasks
 MIN_RELATIVE_ENTROPY = 1e-9  # closer members differ by rounding alone, and count as copies
 # At an effort of 1: the members, and their generations. Tuned on benchmarks/search.py.
 SIZE, GENERATIONS = 3, 2
+# Extra effort starts past so many centres and below so many rows a cluster. It is at most this
+# factor, and keeps a step's multiply-adds times that factor within the last number.
+FEW_CENTERS, FEW_ROWS_PER_CLUSTER, MAX_EXTRA, MAX_EXTRA_WORK = 6, 250, 6, 20_000_000
 
 Found = tuple[np.ndarray, float]
 
@@ -48,10 +51,11 @@ def swarm_search(
     known: np.ndarray | None = None,
 ) -> Population:
     """Search the sample that `tasks` shares. `known` centres join the first members."""
-    size = settings.size or population_size(SIZE, effort)
+    extra = _extra_effort(tasks.shared, k)
+    size = settings.size or population_size(SIZE, effort * extra**0.3)
     generations = settings.generations
     if generations is None:
-        generations = ceil(GENERATIONS * effort**0.4)
+        generations = ceil(GENERATIONS * effort**0.4 * extra**0.8)
     scatter = Partition(tasks.shared, tasks.shared.mean[None]).cost
     max_idle = max(1, ceil(sqrt(generations) - 1)) if settings.lloyd_steps else generations
 
@@ -71,6 +75,12 @@ def swarm_search(
 
     advance = partial(_advance, settings, scatter)
     return evolve("Swarm search", tasks, seed, checkpoint, generations, start, advance, settled)
+
+
+def _extra_effort(sample: Sample, k: int) -> float:
+    """Many small clusters have many local optima, and a search for them is cheap."""
+    needed = min((k - FEW_CENTERS) / 2, FEW_ROWS_PER_CLUSTER * k / len(sample))
+    return max(1, min(needed, MAX_EXTRA, MAX_EXTRA_WORK / sample.step_work(k)))
 
 
 def _draw(settings: Swarm, k: int, sample: Sample, rng: np.random.Generator) -> np.ndarray:

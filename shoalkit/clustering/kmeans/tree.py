@@ -60,7 +60,7 @@ def sample_start(fit: CenterFit, sample: Sample, k: int) -> np.ndarray:
     """
     with fit.on(sample, k) as trial:
         centers = tree(trial, k)
-        if suits_shortlists(len(sample), k) and trial.worth_a_pass(k, len(sample)):
+        if suits_shortlists(len(sample), k):
             return shortlist_rounds(trial, centers).centers
         return centers
 
@@ -136,7 +136,9 @@ def _gather_block(
     """A block's rows in each of the parts from `first` to `stop`."""
     if not ((known := block.memo.get("parts")) and np.array_equal(known.tops, tops)):
         _tally_block(frame, tops, block)
-    labels = (block.memo.pop if stop == len(tops) else block.memo.get)("parts").labels
+    labels = block.memo["parts"].labels
+    if stop == len(tops):
+        del block.memo["parts"]
     picks = np.flatnonzero((labels >= first) & (labels < stop))
     picks = picks[np.argsort(labels[picks].astype(np.uint16), kind="stable")]
     weights = block.weights[picks] if block.weights.size else np.ones(len(picks))

@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 from shoalkit import FuzzyCMeans, KMeans
+from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.descent import Descent, Moved
+from shoalkit.clustering.base.partition import Partition
 from shoalkit.clustering.base.population import population_size, search_effort
+from shoalkit.clustering.kmeans import annealing
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.workflows.demo import mixture
 
@@ -44,6 +47,20 @@ def test_an_effort_of_zero_makes_no_search(kind):
 
 
 def test_effort_buys_back_a_costly_search_and_fills_a_cluster():
-    assert [search_effort(effort, 10**9) for effort in (1, 100)] == [0, 100]
+    assert [search_effort(effort, 10**9) for effort in (1, 200)] == [0, 200]
     assert 0 < search_effort(10, 10**9) < 10
     assert population_size(3, 20) >= 32
+
+
+def test_annealing_does_as_well_as_exact_passes_on_the_same_sample(monkeypatch):
+    X = np.random.default_rng(0).standard_normal((500_000, 12), np.float32)
+
+    def seeds_cost():
+        fits = (KMeans(20, init="k-means++", random_state=seed).fit(X) for seed in range(2))
+        return sum(Partition(Sample(X, np.ones(len(X))), m.seed_centers_).cost for m in fits)
+
+    annealed = seeds_cost()
+    monkeypatch.setattr(annealing, "MIN_BATCHES", 1000)
+    exact = seeds_cost()
+    assert annealed != exact
+    assert annealed < 1.0005 * exact

@@ -235,7 +235,8 @@ def test_bad_input_names_its_cause(settings, X, weights, message):
         KMeans(**settings).fit(X, sample_weight=weights)
 
 
-def test_progress_is_silent_unless_asked_for(capsys):
+def test_progress_is_silent_unless_asked_for(capsys, monkeypatch):
+    monkeypatch.setattr("shoalkit.progress.LEAST_SECONDS", 0)
     KMeans(2).fit(blobs(100))
     assert capsys.readouterr() == ("", "")
     KMeans(2, verbose=True).fit(blobs(100))

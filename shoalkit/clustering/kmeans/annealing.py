@@ -1,0 +1,68 @@
+"""Lloyd steps on small batches of a sample, for clusters that can slide past each other.
+
+With more clusters than real groups, exact passes soon stop in one of many shallow dips. Steps on
+batches are cheap, and their noise carries the centres out of those dips. Averaging the last steps
+then takes the noise out again.
+"""
+
+from dataclasses import replace
+from functools import partial
+from math import ceil, sqrt
+
+import numpy as np
+
+from shoalkit.clustering.base.assignment import Assignment
+from shoalkit.clustering.base.center_fit import CenterFit, Centers
+from shoalkit.clustering.base.checkpoint import Checkpoint
+from shoalkit.clustering.kmeans.passes import lloyd_step
+from shoalkit.clustering.prepare.frame import Frame
+from shoalkit.kernels import sums
+from shoalkit.kernels.sums import COUNT, WEIGHT
+from shoalkit.kernels.tiles import padded
+from shoalkit.progress import stage
+from shoalkit.runtime.data.blocks import Block, frozen
+
+# Tuned on the stand-ins of benchmarks/default_fit.py.
+BATCH_ROWS_PER_CLUSTER, MIN_BATCHES = 550, 3
+TRIAL_PASSES = 8  # centres that settle within so many exact passes have nowhere to slide
+SWEEPS = 16  # through the sample, at an effort of 1
+MOMENTUM = 0.7  # less than on exact passes, as it also builds up noise
+DAMPING_ROWS = 30  # a cluster with so few rows in a batch takes half a step
+
+
+def suits_annealing(n: int, k: int) -> bool:
+    return n >= MIN_BATCHES * BATCH_ROWS_PER_CLUSTER * k
+
+
+def anneal(fit: CenterFit, centers: np.ndarray) -> np.ndarray:
+    """Better centres for the rows of the fit's sample."""
+    with stage("Refining"):
+        return fit.once("annealed", Centers, lambda: Centers(_anneal(fit, centers))).centers
+
+
+def _anneal(fit: CenterFit, centers: np.ndarray) -> np.ndarray:
+    brief = replace(fit, max_iter=TRIAL_PASSES, checkpoint=Checkpoint())
+    if (trial := brief.descend(lloyd_step, centers)).converged:
+        return trial.centers
+    start = centers = trial.centers
+    batches = fit.n_rows // (BATCH_ROWS_PER_CLUSTER * len(centers))
+    steps = ceil(SWEEPS * sqrt(fit.effort)) * batches
+    averaged, total = ceil(steps / 3), np.zeros_like(centers)
+    for step in range(steps):
+        work = partial(_sum_batch, fit.frame, padded(start), slice(step % batches, None, batches))
+        totals = fit.runtime.reduce("batch", work, sums.merge).sum(axis=0)
+        mass, count = totals[:, WEIGHT, None], totals[:, COUNT, None]
+        means = np.divide(totals[:, : start.shape[1]], mass, out=centers.copy(), where=count > 0)
+        trust = count / (count + DAMPING_ROWS)
+        before, centers = centers, centers + trust * (means - centers)
+        start = centers + MOMENTUM * (centers - before)
+        if step >= steps - averaged:
+            total += centers
+    return total / averaged
+
+
+def _sum_batch(frame: Frame, centers: np.ndarray, batch: slice, block: Block) -> np.ndarray:
+    rows, weights = frozen(block.rows[batch], block.rows.dtype), frozen(block.weights[batch], float)
+    state = Assignment(len(rows), frame, centers)
+    state.update(rows, weights, centers)
+    return state.sums
