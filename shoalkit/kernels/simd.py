@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from shoalkit.kernels.jit import CPU_FEATURES, Emitter, lowering
+from shoalkit.kernels.jit import CPU_FEATURES, CPU_NAME, Emitter, lowering
 
 _FEATURES = set(CPU_FEATURES.split(","))
 HAS_FMA = "+fma" in _FEATURES or platform.machine().lower() not in ("x86_64", "amd64")
@@ -36,8 +36,9 @@ _PAIR_PRODUCTS = (
     else None
 )
 
-# Whether int16 products outrun float32's. With AVX-512 that takes VNNI, which also adds them.
-FAST_INT16 = "+avx512vnni" in _FEATURES if "+avx512f" in _FEATURES else "+avx2" in _FEATURES
+# Whether int16 products outrun float32's. Each takes two instructions, so this needs more than the
+# two vector ports that Intel CPUs have for AVX-512.
+FAST_INT16 = "+avx2" in _FEATURES and ("+avx512f" not in _FEATURES or CPU_NAME.startswith("znver"))
 
 _I32 = ir.IntType(32)
 _sized = intrinsic(prefer_literal=True)  # the number of lanes must be a constant

@@ -41,6 +41,7 @@ def lloyd_step(runtime: Runtime, frame: Frame, centers: np.ndarray) -> Moved:
         _repair(runtime, targets, means, mass, counts)
         means[counts == 0], mass[counts == 0] = centers[counts == 0], 0
         means /= np.where(counts > 0, mass, 1)[:, None]
+    del targets  # at large k its index is as large as the temporaries that follow
     return Moved.to_means(frame, means, mass)
 
 
