@@ -17,7 +17,7 @@ from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.selection.result import KChoice
 from shoalkit.clustering.series import passes
 from shoalkit.clustering.series.choice import MOST_CLUSTERS, choose_k
-from shoalkit.clustering.series.gaps import Normalizer
+from shoalkit.clustering.series.gaps import Normalizer, averaged
 from shoalkit.clustering.series.graph import Graph
 from shoalkit.clustering.series.inputs import is_list, list_as_rows, locate_times
 from shoalkit.clustering.series.metrics import METRICS, Matcher, Metric, typical
@@ -35,10 +35,13 @@ from shoalkit.missing import decoded
 from shoalkit.progress import stage
 from shoalkit.runtime.data.containers import Locate
 from shoalkit.runtime.data.rows import Data, LabelRecord
+from shoalkit.runtime.mapped import MappedRuntime
 
 MAX_PROTOTYPES = 4096  # the work on them grows with the square or the cube
 SECONDS_PER_WORK = 4e-10  # for each series, prototype and time; from the million-series benchmark
-MAX_SUMMARY_VALUES = 2**22  # prototypes times length; the passes hold about ten such summaries
+# Longer series are averaged down, as warping and shifting see only 512 points anyway.
+MAX_LENGTH = 4096
+MAX_SUMMARY_VALUES = 2**21  # prototypes times length; the passes hold about twenty such
 
 
 @with_settings
@@ -132,8 +135,8 @@ class SeriesClusterer(Clusterer):
         "spread_": ("spread", ("cluster", "feature")),
         "subcluster_labels_": ("subcluster_labels", ("subcluster",)),
         "subcluster_counts_": ("subcluster_counts", ("subcluster",)),
-        "subcluster_sums_": ("subcluster_sums", ("subcluster", "feature")),
-        "subcluster_squares_": ("subcluster_squares", ("subcluster", "feature")),
+        "subcluster_sums_": ("subcluster_sums", ("subcluster", "subcluster_time")),
+        "subcluster_squares_": ("subcluster_squares", ("subcluster", "subcluster_time")),
         "subcluster_levels_": ("subcluster_levels", ("subcluster", "moment")),
     }
     _stored_values = (
@@ -142,6 +145,7 @@ class SeriesClusterer(Clusterer):
         "distortion_",
         "provisional_",
         "from_list_",
+        "step_",
     )
 
     _: KW_ONLY
@@ -212,44 +216,51 @@ class SeriesClusterer(Clusterer):
 
     def _fit(self, fit: Fit, data: Data) -> None:
         earlier = self._subclusters if self.__sklearn_is_fitted__() else None
-        known, length = unit(earlier.means) if earlier else None, self.n_features_in_
+        if not earlier and self.metric != "euclidean":
+            self.step_ = -(-self.n_features_in_ // MAX_LENGTH)
+        coarsen = partial(averaged, step=self._step)
+        runtime, sample = MappedRuntime(fit.runtime, coarsen), coarsen(fit.stats.sample)
+        known, length = (
+            unit(earlier.means) if earlier else None,
+            -(-self.n_features_in_ // self._step),
+        )
         normalizer = Normalizer(length, None)
         if not self.ragged:
-            normalizer = Normalizer.from_sample(fit.stats.sample, length, known)
-        compressor = self._compressor(fit, normalizer, earlier)
+            normalizer = Normalizer.from_sample(sample, length, known)
+        compressor = self._compressor(fit, normalizer(sample)[1], earlier)
         work = fit.stats.n_usable * compressor.capacity * length
         fit.expect_seconds(work * SECONDS_PER_WORK / fit.runtime.threads)
         with stage("Compressing"):
-            arguments = fit.runtime, compressor, normalizer, fit.seed
+            arguments = runtime, compressor, normalizer, fit.seed
             batch = fit.once("subclusters", Subclusters, partial(passes.compress, *arguments))
         with stage("Clustering"):
             self._cluster(batch, earlier, compressor)
         matcher, record = self._matcher(), LabelRecord(fit.runtime)
         with stage("Labelling"):
-            sizes, distortion = passes.label(fit.runtime, matcher, self.shapes_, record)
+            sizes, distortion = passes.label(
+                runtime, matcher, self.shapes_[:, :: self._step], record
+            )
+        distortion *= self._step
         self.sizes_: np.ndarray
         self.distortion_: float
         if earlier:
             sizes[: len(self.sizes_)] += self.sizes_
             distortion += self.distortion_
         self.sizes_, self.distortion_, self.threshold_ = sizes, distortion, compressor.threshold
-        self.labels_ = data.fitted_labels(record, matcher)
+        self.labels_ = data.fitted_labels(record, partial(_label, matcher, self._step))
 
     def _capacity(self, length: int) -> int:
         """The most subclusters to keep: fewer of very long series, but 8 for each cluster."""
         held = len(getattr(self, "subcluster_counts_", ()))
-        affordable = max(MAX_SUMMARY_VALUES // length, 8 * self._k_bounds()[0], 32, held)
-        return min(self.max_prototypes, affordable)
+        affordable = max(MAX_SUMMARY_VALUES // length, 8 * self._k_bounds()[0], 16, held)
+        return self.max_prototypes if length <= MAX_LENGTH else min(self.max_prototypes, affordable)
 
-    def _compressor(
-        self, fit: Fit, normalizer: Normalizer, earlier: Subclusters | None
-    ) -> Compressor:
-        capacity = self._capacity(self.n_features_in_)
+    def _compressor(self, fit: Fit, pool: np.ndarray, earlier: Subclusters | None) -> Compressor:
+        capacity = self._capacity(pool.shape[1])
         if not isinstance(self.threshold, str):
             return Compressor(float(self.threshold), capacity)
         if fit.stats.n_usable + (earlier.counts.sum() if earlier else 0) <= capacity:
             return Compressor(ALIKE, capacity)
-        pool = normalizer(fit.stats.sample)[1]
         pool = np.concatenate([pool, unit(earlier.means)]) if earlier else pool
         pool = stream(fit.seed, "pool").permutation(pool)[:capacity]
         return Compressor(automatic_threshold(pool), capacity)
@@ -299,7 +310,7 @@ class SeriesClusterer(Clusterer):
     def _describe(self, found: Subclusters, clusters: np.ndarray, distances: np.ndarray) -> None:
         members = [np.flatnonzero(clusters == j) for j in range(clusters.max() + 1)]
         outlines = [typical(self._metric, found, group, distances) for group in members]
-        self.shapes_, self.spread_ = np.stack(outlines, axis=1)
+        self.shapes_, self.spread_ = self._at_full_length(np.stack(outlines, axis=1))
         totals = found.merged(clusters)
         level, amplitude = totals.levels.T[:, :, None] / totals.counts[:, None]
         self.cluster_centers_, self.subcluster_labels_ = level + amplitude * self.shapes_, clusters
@@ -308,25 +319,39 @@ class SeriesClusterer(Clusterer):
 
     def _projection(self) -> dict[str, Any]:
         """No sample is kept, so the subclusters stand for the series."""
-        found, labels, length = self._subclusters, self.subcluster_labels_, self.n_features_in_
+        found, labels, length = (
+            self._subclusters,
+            self.subcluster_labels_,
+            self.subcluster_sums_.shape[1],
+        )
         means = found.means * np.sqrt(length)
         # `shapes_` are means of aligned series, so they need not lie among these points.
         totals = [(labels == j) * found.counts for j in range(self.n_clusters_)]
         centers = [
             np.average(means, axis=0, weights=counts) if counts.any() else shape
-            for counts, shape in zip(totals, self.shapes_, strict=True)
+            for counts, shape in zip(totals, self.shapes_[:, :: self._step], strict=True)
         ]
-        return project(means, labels, np.array(centers), np.ones(length))
+        plane = project(means, labels, np.array(centers), np.ones(length))
+        dims, axes = plane["projection_axes"]
+        return plane | {"projection_axes": (dims, self._at_full_length(axes) / self._step)}
+
+    def _at_full_length(self, values: np.ndarray) -> np.ndarray:
+        return values.repeat(self._step, axis=-1)[..., : self.n_features_in_]
 
     def _labels(self, data: Data) -> Any:
-        return data.per_row(self._matcher(), np.int32, missing=self.missing, n_jobs=self.n_jobs)
+        return data.per_row(
+            partial(_label, self._matcher(), self._step),
+            np.int32,
+            missing=self.missing,
+            n_jobs=self.n_jobs,
+        )
 
     def _matcher(self) -> Matcher:
         clusters = self.subcluster_labels_
         return Matcher(self._metric, self._subclusters, clusters, self.missing, self.ragged)
 
     def _scanner(self, data: Data, seed: int) -> Scanner:
-        size = self._capacity(data.n_features)
+        size = self.max_prototypes
         return passes.SeriesScanner(data.layout, self.missing, seed, size)
 
     def _as_data(self, X: Any, locate: Locate = lambda _: None) -> Data:
@@ -374,6 +399,11 @@ class SeriesClusterer(Clusterer):
             )
 
     @property
+    def _step(self) -> int:
+        """How many times are averaged into one."""
+        return getattr(self, "step_", 1)
+
+    @property
     def _metric(self) -> Metric:
         return Metric(self.metric, self.window)
 
@@ -381,3 +411,7 @@ class SeriesClusterer(Clusterer):
     def _subclusters(self) -> Subclusters:
         names = Subclusters.__dataclass_fields__
         return Subclusters(*(getattr(self, f"subcluster_{name}_") for name in names))
+
+
+def _label(matcher: Matcher, step: int, rows: np.ndarray) -> np.ndarray:
+    return matcher(averaged(rows, step))

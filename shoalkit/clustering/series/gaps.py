@@ -58,3 +58,13 @@ def stretched(rows: np.ndarray, length: int) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         between = low + (high - low) * (times % 1).astype(rows.dtype)
     return np.where(np.isnan(between), np.where(times % 1 < 0.5, low, high), between)
+
+
+def averaged(rows: np.ndarray, step: int) -> np.ndarray:
+    """The mean of the known values in each run of `step` (piecewise aggregate approximation)."""
+    if step == 1:
+        return rows
+    starts, known = np.arange(0, rows.shape[1], step), ~np.isnan(rows)
+    sums = np.add.reduceat(np.where(known, rows, 0), starts, axis=1, dtype=np.float64)
+    with np.errstate(invalid="ignore"):
+        return (sums / np.add.reduceat(known, starts, axis=1, dtype=np.int32)).astype(rows.dtype)

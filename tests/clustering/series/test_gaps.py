@@ -62,3 +62,15 @@ def test_whole_blocks_of_empty_series_get_minus_one():
     with pytest.warns(UserWarning, match="70,000 of 140,000"):
         labels = SeriesClusterer(2, metric="euclidean", max_prototypes=32).fit_predict(X)
     assert (labels[:70_000] == -1).all() and ari(labels[70_000:], kinds[70_000:]) == 1
+
+
+@pytest.mark.parametrize("metric", ["dtw", "euclidean"])
+def test_very_long_series_keep_a_bounded_summary(metric, monkeypatch):
+    monkeypatch.setattr("shoalkit.clustering.series.estimator.MAX_LENGTH", 50)
+    monkeypatch.setattr("shoalkit.clustering.series.estimator.MAX_SUMMARY_VALUES", 1000)
+    X, kinds = meters(90, shapes=3, length=203)
+    X[0, :60] = np.nan
+    model = SeriesClusterer(3, metric=metric, random_state=0).fit(X[:60]).partial_fit(X[60:])
+    result = model.to_dataset()
+    assert ari(model.predict(X), kinds) == 1 and result["centers"].shape == (3, 203)
+    assert result["subcluster_sums"].size <= 24 * 203
