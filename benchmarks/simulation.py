@@ -169,7 +169,7 @@ class Cluster:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, nargs="+", default=[16, 64, 256, 1024])
+    parser.add_argument("--workers", type=int, nargs="+", default=[16, 128, 1024])
     parser.add_argument("--call-ms", type=float, default=0.5, help="see the `driver` benchmark")
     parser.add_argument("--blocks", type=int, default=320, help="for each worker, on average")
     parser.add_argument("--passes", type=int, default=40)
