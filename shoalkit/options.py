@@ -13,6 +13,7 @@ DEFAULT_SEED = 0
 
 K = Annotated[str | None, "Clusters: a number, 'auto', or a range such as 2:20.", "-k"]
 Seed = Annotated[int | None, "The same seed gives the same result anywhere."]
+Distances = Annotated[bool, "Also give each row's distance to its centre, and an outlier score."]
 
 # The estimators' settings whose option has another name.
 OPTION_NAMES = {"random_state": "seed", "n_clusters": "k", "k_range": "k"}
@@ -28,6 +29,7 @@ class Output:
     restart: bool = False
     report: str | None = None
     update: str | None = None
+    distances: bool = False
     record: Any = None  # the `workflows.rerun.RunRecord` of a run from a job file
 
     @property
@@ -42,6 +44,11 @@ class Output:
 @dataclass
 class ReportedOutput(Output):
     report: Annotated[str | None, "Also write a report, as this .html page."] = None
+
+
+@dataclass
+class LabelsOutput(ReportedOutput):
+    distances: Distances = False
 
 
 @dataclass

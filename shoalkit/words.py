@@ -34,6 +34,27 @@ def number(value: Any) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
+def json_numbers(values: Any) -> list[Any]:
+    """An array as nested lists, with None for NaN and infinity, which JSON lacks."""
+    import numpy as np
+
+    finite = np.isfinite(values)
+    return (values if finite.all() else np.where(finite, values, np.array(None))).tolist()
+
+
+def as_text(values: Any) -> Any:
+    """An array of labels as one of str: 2.0 as "2", and dates without a time of 00:00."""
+    import numpy as np
+
+    if values.dtype.kind == "M":
+        values = np.datetime_as_string(values, "auto")
+    texts = (v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)
+    ending = {"f": ".0", "O": " 00:00:00"}.get(values.dtype.kind, "")
+    if values.dtype.kind == "O" and not (len(values) and hasattr(values[0], "calendar")):
+        ending = ""
+    return np.array([text.removesuffix(ending) for text in texts], object)
+
+
 def unknown_key(key: Any, known: Collection[str], owner: str) -> str:
     close = difflib.get_close_matches(str(key), known, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"

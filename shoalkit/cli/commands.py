@@ -15,7 +15,14 @@ from shoalkit.cli.run import run
 from shoalkit.clustering.series.options import SeriesOptions
 from shoalkit.io.options import ReadOptions
 from shoalkit.kinds import KINDS, module_of
-from shoalkit.options import FitCommand, FitOptions, Output, ReportedOutput, ResultOutput
+from shoalkit.options import (
+    FitCommand,
+    FitOptions,
+    LabelsOutput,
+    Output,
+    ReportedOutput,
+    ResultOutput,
+)
 from shoalkit.profiles.options import ProfileOptions, ProfileOutput, TableOptions
 from shoalkit.progress import show_progress
 from shoalkit.results.terminal import show
@@ -139,7 +146,7 @@ for _name, _kind in KINDS.items():
 def predict(
     result: Annotated[str, typer.Argument(help="A result store.")],
     inputs: Inputs,
-    to: ReportedOutput,
+    to: LabelsOutput,
     reading: ReadOptions,
     where: ClusterOptions,
 ) -> "Summary":

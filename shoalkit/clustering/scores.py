@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial.distance import cdist
@@ -16,12 +15,10 @@ from sklearn.metrics import silhouette_score
 
 from shoalkit.clustering.base.assignment import LENGTHS, MASS, SIZE, SQUARES, nearest_labels
 from shoalkit.clustering.base.first_pass import dense_sample
+from shoalkit.clustering.contingency import contingency
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.errors import InputError
 from shoalkit.runtime.data.blocks import frozen
-
-READ_ROWS = 2**21  # lazy labels computed at once: four chunks of a store, for threads to share
-COUNT_ROWS = 2**19  # labels counted at once, with about 50 MB of temporaries
 
 
 def internal(
@@ -98,7 +95,14 @@ def agreement(labels: Any, truth: Any) -> dict[str, float]:
     >>> agreement([0, 0, 1, 1], ["b", "b", "a", "b"])["accuracy"]
     0.75
     """
-    table = _contingency(labels, truth)
+    return agreement_of(contingency(labels, truth).tables[0])
+
+
+def agreement_of(table: sparse.csr_array) -> dict[str, float]:
+    """From the rows counted by cluster and class."""
+    if not table.nnz:
+        raise InputError("no row has both a cluster and a known class")
+    table = table[np.diff(table.indptr) > 0]
     clusters, classes = table.sum(axis=1).astype(float), table.sum(axis=0).astype(float)
     n, both, joint, best_f1 = clusters.sum(), 0.0, 0.0, np.zeros(len(classes))
     for size, (columns, counts) in zip(clusters, _lines(table), strict=True):
@@ -141,43 +145,3 @@ def _matched(table: sparse.csr_array) -> float:
     graph = sparse.csr_array((np.concatenate(worth), np.concatenate(partners), starts))
     graph.sort_indices()
     return graph[min_weight_full_bipartite_matching(graph, maximize=True)].sum() - k
-
-
-def _contingency(labels: Any, truth: Any) -> sparse.csr_array:
-    """Rows counted by cluster and class. Only the pairs that occur take room."""
-    table, seen = sparse.csr_array((0, 0), dtype=np.int64), [pd.Index([]), pd.Index([])]
-    for part in _parts(labels, truth):
-        known, codes = (part[0] >= 0) & pd.notna(part[1]), []
-        for axis, values in enumerate(part):
-            local, names = pd.factorize(values[known])
-            seen[axis] = seen[axis].union(names, sort=False)
-            codes.append(seen[axis].get_indexer(names)[local])
-        table.resize(shape := (len(seen[0]), len(seen[1])))
-        counts = pd.Series(codes[0] * shape[1] + codes[1]).value_counts(sort=False)
-        table += sparse.csr_array((counts.to_numpy(), divmod(counts.index, shape[1])), shape)
-    if not table.nnz:
-        raise InputError("no row has both a cluster and a known class")
-    return table
-
-
-def _parts(labels: Any, truth: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Both arrays, flat and in memory, up to COUNT_ROWS rows at a time."""
-    import dask
-    import dask.array
-
-    def flat(values: Any) -> Any:
-        values = values.data if hasattr(values, "dims") else values
-        lazy = isinstance(values, dask.array.Array)
-        if lazy and np.isnan(values.size):
-            values = values.copy().compute_chunk_sizes()
-        return (values if lazy else np.asarray(values)).ravel()
-
-    labels, truth = flat(labels), flat(truth)
-    if len(labels) != len(truth):
-        raise InputError(f"there are {len(labels):,} labels but {len(truth):,} known classes")
-    # A step is at least a chunk long, so that no chunk is computed more than twice.
-    step = max(READ_ROWS, *(getattr(values, "chunksize", [0])[0] for values in (labels, truth)))
-    for start in range(0, len(labels), step):
-        ours, theirs = dask.compute(labels[start : start + step], truth[start : start + step])
-        for at in range(0, len(ours), COUNT_ROWS):
-            yield ours[at : at + COUNT_ROWS], theirs[at : at + COUNT_ROWS]

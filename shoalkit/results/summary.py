@@ -24,6 +24,8 @@ MOST_TRAITS = 3  # features that describe a cluster
 MOST_CENTER_COLUMNS = 6  # with more, the terminal leaves the centres out
 MOST_K_ROWS = 9
 MOST_TERMINAL_NAMES, MOST_PAGE_NAMES = 40, 12
+MOST_CLASS_COLUMNS = 5  # in the terminal; with more classes, each cluster names its largest
+MOST_LISTED_FEATURES = 5000  # with more, their names and the centres are in the store alone
 LEAST_DEVIATION = 0.2  # standard deviations from the mean that make a trait: Cohen's "small"
 
 # The lowest silhouette for each verdict, as in Kaufman and Rousseeuw's "Finding Groups in Data".
@@ -64,9 +66,21 @@ class Summary:
 
     n_samples: int
     n_skipped: int | None = None
+    n_filtered: int | None = None
+    n_trimmed: int | None = None
     n_features: int
+    n_masked_features: int | None = None
     n_clusters: int | None = None
     sizes: list[int] | None = None
+    yields: list[float] | None = None
+    yield_errors: list[float] | None = None
+    n_classes: int | None = None
+    composition: list[list[dict[str, Any]]] | None = None
+    exemplars: list[int | None] | None = None
+    exemplar_ids: list[int | str | None] | None = None
+    frequency: list[float] | None = None
+    persistence: list[float | None] | None = None
+    time_step: str | None = None
 
     seed: int | None = None
     scores: dict[str, float | None] | None = None
@@ -75,12 +89,14 @@ class Summary:
     inertia: float | None = None
     n_iter: int | None = None
     standardized: bool | None = None  # where that was left to the data
+    n_components: int | None = None
+    explained_variance: float | None = None
     converged: bool | None = None
     search_cut: bool | None = None
     feature_weights: dict[str, float] | None = None
     agreement: dict[str, float] | None = None
     profiles: list[dict[str, str]] | None = None
-    centers: list[list[float]] | None = None
+    centers: list[list[float | None]] | None = None
     n_added: int | None = None
     new_clusters: list[int] | None = None
 
@@ -89,6 +105,7 @@ class Summary:
     label: str | None = None
     id: str | None = None
     weight: str | None = None
+    where: str | None = None
     notes: list[str] | None = None
 
     resumed: bool | None = None
@@ -143,20 +160,32 @@ class Summary:
             yield from _k_table(self.k_scores, self.n_clusters)
         if self.sizes:
             yield from self._cluster_table(self.sizes)
+        if self.sizes and self.composition:
+            yield from self._class_table(self.composition, _largest(self.sizes))
 
     def outcome(self) -> str:
         return f"in {counted(self.n_clusters or 0, 'cluster')}"
 
     def facts(self) -> Iterator[tuple[str, str]]:
-        yield "Columns", _on_terminal(self.columns or [])
+        if self.columns != list(map(str, range(len(self.columns or [])))):
+            yield "Columns", _on_terminal(self.columns or [])
         weights = sorted((self.feature_weights or {}).items(), key=lambda pair: -pair[1])
         if any(weight != 1 for _, weight in weights):
             yield "Weights", _on_terminal([f"{name[:50]}={value:.3g}" for name, value in weights])
         yield from self.about_input(_on_terminal)
         if self.standardized:
             yield "Note", f"the {STANDARDIZED}; --no-standardize keeps their units"
+        if self.n_masked_features:
+            masked = counted(self.n_masked_features, "feature")
+            yield "Masked", f"{masked} with no value in any row, left out"
+        if self.n_filtered:
+            yield "Cut", f"{counted(self.n_filtered, 'row')} failed {self._cut}, labelled -1"
         if self.n_skipped:
             yield "Skipped", f"{self.n_skipped:,} rows with a missing value, labelled -1"
+        if self.n_trimmed:
+            yield "Trimmed", f"{counted(self.n_trimmed, 'row')} far from any centre, labelled -1"
+        if self.n_components and self.explained_variance is not None:
+            yield "PCA", _components(self.n_components, self.explained_variance)
         if self.n_iter is not None:
             yield "Fit", f"{_named(self.costs())}, passes {self.n_iter}, seed {self.seed}"
         yield "Scores", _named(self.scores or {})
@@ -171,14 +200,58 @@ class Summary:
     def costs(self) -> dict[str, Any]:
         return {"inertia": self.inertia}
 
+    @property
+    def _cut(self) -> str:
+        return f"“{self.where}”" if self.where else "the selection"
+
+    def cluster_columns(self) -> dict[str, list[str]]:
+        """Further columns for the table of clusters, by their headings."""
+        columns = {}
+        if self.yields and self.yield_errors:
+            columns["yield"] = list(map(_with_error, self.yields, self.yield_errors))
+        if self.persistence:
+            heading = f"persistence ({self.time_step}s)"
+            columns[heading] = ["" if v is None else f"{v:,.1f}" for v in self.persistence]
+        if self.exemplar_ids:
+            columns["exemplar"] = [shortened(printable(number(v)), 40) for v in self.exemplar_ids]
+        elif self.exemplars:
+            columns["exemplar"] = ["" if row is None else f"row {row}" for row in self.exemplars]
+        return columns
+
+    @property
+    def share_heading(self) -> str:
+        return "frequency" if self.frequency else "share"
+
+    def main_classes(self, j: int, most: int = MOST_TRAITS) -> list[Trait]:
+        """The largest known classes in cluster j."""
+        entries = self.composition[j][:most] if self.composition else []
+        return [("", entry["class"], _part(entry)) for entry in entries]
+
+    def _class_table(self, lists: list[list[dict[str, Any]]], shown: list[int]) -> Iterator[str]:
+        about = f"share of each cluster's {'yield' if self.yields else 'rows'} (enrichment)"
+        yield from ("", f"  {self.label or 'Classes'}: {about}")
+        names = sorted({entry["class"] for entries in lists for entry in entries})
+        if (self.n_classes or 0) <= MOST_CLASS_COLUMNS:
+            cells = [{entry["class"]: _part(entry) for entry in entries} for entries in lists]
+            rows = [[str(j), *(cells[j].get(name, "-") for name in names)] for j in shown]
+            yield from table(["cluster", *(shortened(printable(n), 24) for n in names)], rows)[1:]
+            return
+        for j in shown:
+            parts = (f"{shortened(name, 32)} {text}" for _, name, text in self.main_classes(j))
+            yield f"{j:>9}  {', '.join(parts)}"
+
     def _cluster_table(self, sizes: list[int]) -> Iterator[str]:
-        shown = sorted(sorted(range(len(sizes)), key=lambda j: -sizes[j])[:MOST_ROWS])
-        header, names, total = ["cluster", "rows", "share"], self.columns or [], max(sum(sizes), 1)
+        shown, names, total = _largest(sizes), self.columns or [], max(sum(sizes), 1)
+        header, more = ["cluster", "rows", self.share_heading], self.cluster_columns()
         rows = [[str(j), f"{sizes[j]:,}", f"{sizes[j] / total:.1%}"] for j in shown]
         if self.centers and not self.profiles and len(names) <= MOST_CENTER_COLUMNS:
-            header += [name[:20] for name in names]
-            for j, row in zip(shown, rows, strict=True):
-                row += map(number, self.centers[j])
+            for i, name in enumerate(names):
+                header.append(name[:20])
+                for j, row in zip(shown, rows, strict=True):
+                    row.append(number(self.centers[j][i]))
+        header += more
+        for j, row in zip(shown, rows, strict=True):
+            row += (column[j] for column in more.values())
         lines = table(header, rows)
         yield from lines[:2]
         for j, line in zip(shown, lines[2:], strict=True):
@@ -216,11 +289,37 @@ class Summary:
             main = np.argsort(-(result.sizes @ result.deviations**2))[:MOST_TRAITS]
             *first, last = (f"“{shortened(result.names[i], 60)}”" for i in main)
             yield f"They differ most in {', '.join(first)} and {last}."
-        if self.agreement:
+        if "explained_variance_ratio" in result:
+            shares = result["explained_variance_ratio"]
+            yield f"They were found on {_components(len(shares), shares.sum())}."
+        if self.composition and result.k > 1:
+            yield from self._most_enriched(self.composition)
+        # With weights, or few classes for many clusters, the count of rows right says little.
+        if self.agreement and not self.yields and result.k <= 2 * (self.n_classes or result.k):
             right = f"{share(self.agreement['accuracy'])} of the {result.items}"
             yield f"Paired one to one with the known classes, they get {right} right."
 
+    def _most_enriched(self, lists: list[list[dict[str, Any]]]) -> Iterator[str]:
+        # Enrichment is highest for one stray row of a rare class, so weigh it by the yield.
+        def gain(pair: tuple[int, dict[str, Any]]) -> float:
+            return pair[1]["yield"] * np.log(max(pair[1]["enrichment"] or 1, 1))
+
+        j, entry = max(((j, e) for j, entries in enumerate(lists) for e in entries), key=gain)
+        if gain((j, entry)) > 0:
+            part = f"{share(entry['fraction'])} “{shortened(entry['class'], 60)}”"
+            part += " by yield" * bool(self.yields)
+            overall = share(entry["fraction"] / entry["enrichment"])
+            yield f"{self.cluster.capitalize()} {j} is {part}, against {overall} overall."
+
     def cautions(self, result: "Result") -> Iterator[str]:
+        if self.n_filtered:
+            failed = counted(self.n_filtered, result.item)
+            yield f"Left out for failing {self._cut}, and labelled -1: {failed}."
+        if self.n_trimmed:
+            trimmed = counted(self.n_trimmed, result.item)
+            yield f"Trimmed for lying far from any centre, and labelled -1: {trimmed}."
+        if "feature_mean" in result and (masked := int(np.isnan(result["feature_mean"]).sum())):
+            yield f"Left out for having no value in any row: {counted(masked, self.feature)}."
         if self.n_skipped:
             skipped = counted(self.n_skipped, result.item)
             yield f"Left out for {self.skipped_for}, and labelled -1: {skipped}."
@@ -278,6 +377,31 @@ class Summary:
         yield "Seed", str(attrs.get("seed", ""))
         yield "Fingerprint", attrs.get("fingerprint", "")
         yield "Versions", ", ".join(" ".join(pair) for pair in attrs.get("versions", {}).items())
+
+
+def _largest(sizes: list[int]) -> list[int]:
+    return sorted(sorted(range(len(sizes)), key=lambda j: -sizes[j])[:MOST_ROWS])
+
+
+def _components(count: int, explained: float) -> str:
+    return f"{counted(count, 'principal component')}, with {share(explained)} of the variance"
+
+
+def _with_error(value: float | None, error: float | None) -> str:
+    """To two digits of the error."""
+    if value is None or not error or not 1e-4 <= error < 1e9:
+        return " ± ".join(map(number, (value, error) if error else (value,)))
+    places = 1 - int(np.floor(np.log10(error)))
+    return " ± ".join(f"{round(v, places):z,.{max(places, 0)}f}" for v in (value, error))
+
+
+def _part(entry: dict[str, Any]) -> str:
+    """A class's fraction of a cluster, and its enrichment there."""
+    if entry["fraction"] is None:
+        return "undefined"
+    times = entry["enrichment"]
+    factor = "" if times is None else f" ({times:,.{2 if abs(times) < 10 else 0}f}x)"
+    return share(entry["fraction"]) + factor
 
 
 def on_page(names: Sequence[str]) -> str:

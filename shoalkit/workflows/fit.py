@@ -13,9 +13,10 @@ from shoalkit.io.options import ReadOptions
 from shoalkit.io.tables import encode
 from shoalkit.kinds import KINDS
 from shoalkit.options import Output
-from shoalkit.results.summary import Summary
+from shoalkit.results.summary import MOST_LISTED_FEATURES, Summary
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
+from shoalkit.workflows.describe import describe
 from shoalkit.workflows.outputs import reserve
 
 
@@ -32,6 +33,8 @@ def fit(
         if "encoding" in data.attrs and getattr(estimator, "standardize", None) == "auto":
             estimator.standardize = False  # encoding has scaled the columns already
         steps.allow_ragged(estimator, reading, data)
+        if to.distances:
+            steps.check_distances(estimator, data)
 
         with steps.computing(where) as limits, warnings.catch_warnings():
             if getattr(estimator, "standardize", None) is False:  # so the units are meant
@@ -46,18 +49,22 @@ def fit(
                     outputs.main.checkpoint.unlink(missing_ok=True)  # the next run's columns differ
                     raise
             model = estimator.to_dataset().assign(to.variables(estimator, features))
+            if to.distances:
+                model = model.assign(steps.distances(estimator, features).data_vars)
             if "feature" in features.coords:
                 model = model.assign_coords(feature=features["feature"].variable)
             written = outputs.write(steps.with_labels(model, estimator.labels_, data))
 
         centers = model["centers"].values
-        summary.agreement = steps.agreement(written, data)
-        if "feature_weights" in model:  # columns known by their place in the file, too
+        outputs.add(describe(summary, data, written))
+        if len(centers.T) > MOST_LISTED_FEATURES:
+            summary.feature_weights = None
+        elif "feature_weights" in model:  # columns known by their place in the file, too
             summary.feature_weights = model["feature_weights"].to_series().rename(str).to_dict()
         if encoding := data.attrs.get("encoding"):
             summary.profiles = encode.describe(centers, model["sizes"].values, encoding)
         outputs.publish(summary, data.attrs | model.attrs, written, summary.id)
-    summary.centers = centers.tolist()  # the store has them as an array
+    summary.centers = steps.listed_centers(centers)  # the store has them as an array
     return summary
 
 

@@ -53,6 +53,11 @@ class Outputs:
         """Draft the store, and open it again so that lazy labels are worked out only once."""
         return write(self.main.draft if self.keeps_store else self.scratch() / "rows.zarr", dataset)
 
+    def add(self, variables: xr.Dataset) -> None:
+        """Put arrays that are in memory into the store that `write` has drafted."""
+        if self.keeps_store and variables:
+            store.write_dataset(self.main.draft, variables, "a")
+
     def publish(
         self,
         summary: S,

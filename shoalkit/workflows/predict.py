@@ -7,6 +7,7 @@ import dask.array as da
 import xarray as xr
 
 from shoalkit.clustering.base.stored import from_dataset
+from shoalkit.errors import InputError
 from shoalkit.io.data import open_result, read
 from shoalkit.io.files import Paths, as_names
 from shoalkit.io.options import ReadOptions
@@ -15,7 +16,8 @@ from shoalkit.options import Output
 from shoalkit.results.summary import Summary
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.outputs import reserve
+from shoalkit.workflows.describe import describe
+from shoalkit.workflows.outputs import reserve, write
 
 
 def load(result_path: str | os.PathLike[str]) -> Any:
@@ -59,24 +61,43 @@ def predict(
     result = open_result(result_path)
     with reserve(to, [result_path, *as_names(inputs)], "labels") as outputs:
         if find(kind := result.attrs["kind"]).predicts:
+            if to.distances:
+                raise InputError(f"a {kind} result gives no --distances", "distances")
             return module_of(kind, "predict").predict(result, inputs, outputs, reading, where)
         data = read(inputs, reading, outputs.scratch, where.threads, result, where.memory)
         features = data["features"]
         with steps.computing(where) as limits:
             estimator = from_dataset(result).set_params(**limits)
             steps.allow_ragged(estimator, reading, data)
-            labels = estimator.predict(features)
-            written = outputs.write(steps.with_labels(xr.Dataset(), labels, data))
+            if (trims := hasattr(estimator, "trim_limit_")) or to.distances:
+                steps.check_distances(estimator, data)
+                rows = steps.distances(estimator, features)
+            else:
+                rows = xr.Dataset({"labels": estimator.predict(features)})
+            trimmed = None
+            if trims:  # only its distance tells a trimmed row from a missing one
+                rows = write(outputs.scratch() / "measured.zarr", rows)
+                trimmed = int(((rows["labels"] < 0) & rows["distance"].notnull()).sum())
+                rows = rows if to.distances else rows[["labels"]]
+            written = outputs.write(steps.with_labels(rows, rows["labels"], data))
 
         k, flat = result.sizes["cluster"], written["labels"].data.ravel()
         skipped, *sizes = da.bincount(flat + 1, minlength=k + 1).compute().tolist()
         summary = Summary(
             n_samples=flat.size,
-            n_skipped=skipped,
+            n_skipped=skipped - (trimmed or 0),
+            n_trimmed=trimmed,
             n_features=features.sizes["feature"],
             n_clusters=k,
             sizes=sizes,
-            agreement=steps.agreement(written, data),
             **steps.about_input(data),
         )
+        if to.distances and "radii" not in result:
+            summary.notes = [*(summary.notes or ()), _no_radii(hasattr(estimator, "radii_"))]
+        outputs.add(describe(summary, data, written))
         return outputs.publish(summary, data.attrs | {"result": result_path}, written, summary.id)
+
+
+def _no_radii(pooled: bool) -> str:
+    scores = "use one radius for all clusters" if pooled else "are missing"
+    return f"outlier scores {scores}, as release 0.1.0 did not store the radii; fit again for those"

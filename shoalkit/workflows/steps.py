@@ -10,11 +10,13 @@ import dask
 import dask.threaded
 import xarray as xr
 
-from shoalkit.errors import StaleCheckpoint
+from shoalkit.errors import InputError, StaleCheckpoint
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
+from shoalkit.io.output.export import DISTANCES
 from shoalkit.resources import limit_threads, memory_bytes, thread_count
-from shoalkit.words import cause
+from shoalkit.results.summary import MOST_LISTED_FEATURES
+from shoalkit.words import json_numbers
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.outputs import Outputs
 
@@ -84,28 +86,31 @@ def with_labels(model: xr.Dataset, labels: xr.DataArray, data: xr.Dataset) -> xr
     return model.assign({"labels": labels, **ids})
 
 
-def agreement(written: xr.Dataset, data: xr.Dataset) -> dict[str, float] | None:
-    """The summary's scores against the true classes, if the data has any."""
-    from shoalkit.clustering import scores
+def check_distances(estimator: Any, data: xr.Dataset) -> None:
+    """Refuse --distances where it cannot work, before any time is spent."""
+    if not hasattr(estimator, "distances"):
+        raise InputError("--distances needs clusters of rows around centres", "distances")
+    if taken := [name for name in DISTANCES if name in {*data.coords, *data.dims}]:
+        raise InputError(f"--distances: the input has a coordinate {taken[0]!r}", "distances")
 
-    if "label" not in data:
-        return None
-    truth = data["label"]
-    truth = truth.astype(object).where(truth != "") if truth.dtype.kind in "OUT" else truth
-    try:
-        return scores.agreement(written["labels"], truth)
-    except Exception as error:  # which is no reason to lose the fit
-        warnings.warn(f"no scores against the label: {cause(error)}", stacklevel=2)
-        return None
+
+def distances(estimator: Any, features: xr.DataArray) -> xr.Dataset:
+    """Lazy `labels`, `distance` and `outlier_score`, which share one read of the features."""
+    found = estimator._own_distances(features)
+    rows = {name: found[..., i] for i, name in enumerate(DISTANCES)}
+    return xr.Dataset(rows | {"labels": found[..., 2].astype("int32")})
+
+
+def listed_centers(centers: Any) -> list[Any] | None:
+    return json_numbers(centers) if centers.shape[1] <= MOST_LISTED_FEATURES else None
 
 
 def about_input(data: xr.Dataset) -> dict[str, Any]:
     """The summary's fields that say how the input was read."""
     columns = data.attrs["columns"]
     roles = {role: columns[role] for role in ("label", "id", "weight") if role in columns}
-    return {
-        "columns": columns["used"],
-        "left_out": columns["left_out"],
-        **roles,
-        "notes": data.attrs.get("notes", []),
-    }
+    used, left_out, notes = columns["used"], columns["left_out"], data.attrs.get("notes", [])
+    if len(left_out) > MOST_LISTED_FEATURES:
+        left_out, notes = {}, [*notes, f"{len(left_out):,} columns were left out"]
+    used = used if len(used) <= MOST_LISTED_FEATURES else None
+    return {"columns": used, "left_out": left_out, **roles, "notes": notes}

@@ -15,11 +15,13 @@ from shoalkit.errors import InputError
 from shoalkit.io.data import open_result, read
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
+from shoalkit.io.output.export import DISTANCES
 from shoalkit.options import Output
 from shoalkit.results.summary import Summary
 from shoalkit.words import counted, plural
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
+from shoalkit.workflows.describe import describe
 from shoalkit.workflows.outputs import reserve, write
 
 HASHED_NAMES = 2**17  # ids turned into text at once: about 10 MB
@@ -43,6 +45,8 @@ def update(
         if not reading.weight and (weight := result.attrs["columns"].get("weight")):
             reading = replace(reading, weight=weight)
         data = read(inputs, reading, outputs.scratch, where.threads, result, where.memory)
+        if measures := to.distances or "distance" in result.data_vars:
+            steps.check_distances(estimator, data)
         with steps.computing(where) as limits:
             # A result of format 1 stretches every series, but an outage must not add clusters.
             if (
@@ -63,14 +67,17 @@ def update(
                     f"these {plural(summary.item)} were added before, so nothing has changed"
                 ]
                 return outputs.publish_report(summary)
+            if measures:
+                new = steps.distances(estimator, data["features"]).assign(new.data_vars)
             new = write(outputs.scratch() / "new.zarr", new)
             model = estimator.to_dataset()
             if "feature" in result.coords:
                 model = model.assign_coords(feature=result["feature"].variable)
-            outputs.write(model.merge(_appended(result, new, path)))
+            written = outputs.write(model.merge(_appended(result, new, path)))
 
         summary = Summary.of(kind, estimator.summary() | steps.about_input(data))
-        summary.agreement, summary.n_added = steps.agreement(new, data), new["labels"].size
+        summary.n_added = new["labels"].size
+        outputs.add(describe(summary, data, written, (result, new)))
         summary.new_clusters = list(range(result.sizes["cluster"], estimator.n_clusters_))
         opened = "".join(f"; cluster {j} is new" for j in summary.new_clusters)
         summary.notes = [
@@ -81,7 +88,7 @@ def update(
         kept = {"settings": result.attrs["settings"], "batches": [*batches, batch]}
         attrs = result.attrs | model.attrs | kept
         outputs.publish(summary, attrs, new, summary.id)
-    summary.centers = model["centers"].values.tolist()
+    summary.centers = steps.listed_centers(model["centers"].values)
     return summary
 
 
@@ -119,8 +126,12 @@ def _estimator(result: xr.Dataset, path: str, kind: str, settings: dict[str, Any
 
 
 def _appended(result: xr.Dataset, new: xr.Dataset, path: str) -> xr.Dataset:
-    """The earlier labels and ids, followed by the new ones."""
-    old, dims = result[[name for name in ("labels", "id") if name in result]], new["labels"].dims
+    """The earlier rows, followed by the new ones. Distances that were not measured are NaN."""
+    old = result[[name for name in ("labels", "id", *DISTANCES) if name in result.data_vars]]
+    dims = new["labels"].dims
+    for name in DISTANCES:
+        if name in new.data_vars and name not in old:
+            old[name] = xr.full_like(old["labels"], np.nan, new[name].dtype)
     if ("id" in old) != ("id" in new):
         raise InputError(f"{path} and the new rows must both have an --id, or neither")
     if "id" in old and old["id"].dtype != new["id"].dtype:

@@ -84,7 +84,7 @@ def test_limits_hold_from_reading_to_the_report(example_folder, monkeypatch, lim
 
         monkeypatch.setattr(owner, name, call)
 
-    for step in [(fit, "read"), (outputs, "write"), (scores, "agreement"), (export, "export")]:
+    for step in [(fit, "read"), (outputs, "write"), (scores, "agreement_of"), (export, "export")]:
         spy(*step)
     spy(outputs, "draw")
     line = "kmeans events.csv --label kind --init random -o r.zarr --export r.csv --report r.html"

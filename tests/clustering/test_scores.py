@@ -8,7 +8,7 @@ from sklearn import metrics
 from sklearn.datasets import make_blobs
 
 from shoalkit import InputError, KMeans, agreement
-from shoalkit.clustering import scores
+from shoalkit.clustering import contingency
 
 
 def test_internal_scores_match_scikit_learn():
@@ -47,8 +47,8 @@ def test_accuracy_and_f_measure_worked_by_hand():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_accuracy_and_f_measure_match_a_dense_table(seed, monkeypatch):
-    monkeypatch.setattr(scores, "COUNT_ROWS", 16)
-    monkeypatch.setattr(scores, "READ_ROWS", 20)
+    monkeypatch.setattr(contingency, "COUNT_ROWS", 16)
+    monkeypatch.setattr(contingency, "READ_ROWS", 20)
     rng = np.random.default_rng(seed)
     labels, truth = rng.integers(rng.integers(1, 30, (2, 1)), size=(2, 50))
     table = metrics.cluster.contingency_matrix(labels, truth)
@@ -60,7 +60,7 @@ def test_accuracy_and_f_measure_match_a_dense_table(seed, monkeypatch):
 
 
 def test_stretches_without_a_class_are_passed_over(monkeypatch):
-    monkeypatch.setattr(scores, "COUNT_ROWS", 2)
+    monkeypatch.setattr(contingency, "COUNT_ROWS", 2)
     assert agreement([-1, 0, 0, 1, -1, -1, 1], ["a", None, "b", "a", "a", "a", "a"])["ari"] == 1
     with pytest.raises(InputError, match="no row has both"):
         agreement([-1, 0], [1, np.nan])

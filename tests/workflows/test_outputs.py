@@ -36,12 +36,12 @@ def no_memory(*_):
     raise MemoryError
 
 
-@pytest.mark.parametrize("score", ["agreement", "silhouette", "davies_bouldin"])
+@pytest.mark.parametrize("score", ["agreement_of", "silhouette", "davies_bouldin"])
 def test_a_failed_score_is_a_warning(monkeypatch, score):
     monkeypatch.setattr(scores, score, no_memory)
     with pytest.warns(UserWarning, match="scores.*MemoryError"):
         summary = run(FIT)
-    assert ("agreement" in summary) == (score != "agreement")
+    assert ("agreement" in summary) == (score != "agreement_of")
     assert load("r.zarr").sizes_.tolist() == summary["sizes"] == [20, 20]
 
 

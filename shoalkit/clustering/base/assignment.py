@@ -248,11 +248,15 @@ def nearest_squared(
 
 
 def own_distances(
-    radii: np.ndarray, frame: Frame, centers: np.ndarray, rows: np.ndarray
+    radii: np.ndarray, limit: float, frame: Frame, centers: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """Each row's distance to its nearest centre, and that in the cluster's `radii`."""
+    """Each row's distance to its nearest centre, that in the cluster's `radii`, and its label.
+
+    The label is -1 where the squared distance is above `limit`, compared as trimming does.
+    """
     labels, squared = nearest_squared(frame, centers, rows)
     distances = np.sqrt(squared) / frame.unit
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         scores = np.where(distances == 0, 0, distances / radii[labels])
-        return np.stack([distances, scores], axis=1).astype(rows.dtype)
+        labels = np.where(squared.astype(np.float32) > limit * frame.unit**2, -1, labels)
+        return np.stack([distances, scores, labels], axis=1).astype(rows.dtype)

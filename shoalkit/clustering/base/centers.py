@@ -130,11 +130,16 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
             The distance in the scaled units, and that over the cluster's root mean square
             distance in the fit, which can be compared between clusters. Lazy if X is.
         """
+        found = self._own_distances(X)
+        if isinstance(found, list):
+            return [part[:, 0] for part in found], [part[:, 1] for part in found]
+        return found[..., 0], found[..., 1]
+
+    def _own_distances(self, X: Any) -> Any:
+        """The distance, the outlier score and the label on a last axis, from one read of X."""
+        data, limit = self._like_fitted(X), getattr(self, "trim_limit_", np.inf)
         radii = getattr(self, "radii_", np.full(self.n_clusters_, np.nan))
-        both = self._per_row(self._like_fitted(X), partial(own_distances, radii), None, 2)
-        if isinstance(both, list):
-            return [part[:, 0] for part in both], [part[:, 1] for part in both]
-        return both[..., 0], both[..., 1]
+        return self._per_row(data, partial(own_distances, radii, limit), None, 3)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Evaluate the method's objective for these centres on X.
@@ -294,6 +299,9 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         if isinstance(self.init, dict):
             self.init = self._search_settings(**self.init)
         self._scores = result.attrs["scores"]
+        # Format 1 has only the clusters' summed error, and lacks the total of any weights.
+        if "radii" not in result and "weight" not in result.attrs.get("columns", {}):
+            self.radii_ = np.full(self.n_clusters_, np.sqrt(self.inertia_ / self.sizes_.sum()))
         names = [name for name in map(str, result) if name.startswith("projection")]
         self._plane = {name: result[name].variable.compute() for name in names}
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from shoalkit.options import FitCommand, FitOptions, Seed, UpdatedOutput
+from shoalkit.options import Distances, FitCommand, FitOptions, Seed, UpdatedOutput
 
 
 @dataclass
@@ -13,8 +13,13 @@ class KMeansOptions(FitOptions):
     trim: Annotated[float | None, "Leave this share of the rows, the farthest, out: 0.01."] = None
 
 
+@dataclass
+class KMeansOutput(UpdatedOutput):
+    distances: Distances = False
+
+
 COMMAND = FitCommand(
     "Cluster with k-means (8 clusters unless -k says otherwise) into a result store.",
     KMeansOptions,
-    UpdatedOutput,
+    KMeansOutput,
 )

@@ -20,6 +20,7 @@ from shoalkit.io.tables.cells import PLAIN_NUMBER, matches
 from shoalkit.words import printable
 
 TABLES = (".csv", ".parquet")
+DISTANCES = ("distance", "outlier_score")
 ROWS = 2**19
 
 
@@ -34,7 +35,7 @@ def is_ours(path: Path) -> bool:
     if path.suffix.lower() == ".csv":
         # CSV has nowhere to keep a mark, so it is known by its quoted headings.
         with path.open("rb") as file:
-            return bool(re.fullmatch(rb'("[^"]*",){1,6}"cluster"\n', file.readline(2**16)))
+            return bool(re.fullmatch(rb'("[^"]*",){1,9}"cluster"\n', file.readline(2**16)))
     try:
         return b"shoalkit_format" in (pq.read_schema(path).metadata or {})
     except pa.ArrowInvalid:
@@ -49,11 +50,11 @@ def export(
     extra: Sequence[str] = (),
     about: dict[str, Any] | None = None,
 ) -> None:
-    """Write `labels` and `extra` variables beside the ids, row numbers or grid coordinates.
+    """Write `labels`, any distances and `extra` beside the ids, row numbers or coordinates.
 
     If the data's attributes, `about`, tell of several files, each row's file is named too.
     """
-    tables = _tables(result, id_name, extra)
+    tables = _tables(result, id_name, [*extra, *(name for name in DISTANCES if name in result)])
     if about and len(about.get("source_rows", ())) > 1:
         names, rows = zip(*without_secrets(about)["source_rows"], strict=True)
         tables = _with_files(tables, names, np.cumsum(rows) * prod(result["labels"].shape[1:]))
@@ -68,7 +69,7 @@ def export(
         if replaces.exists():
             # A scheduled job may find one file on one night, and several on the next.
             old, new = (
-                [name for name in table.schema.names if name != "file"]
+                [name for name in table.schema.names if name not in ("file", *DISTANCES)]
                 for table in (csv.open_csv(replaces), first)
             )
             if len(old) > 2 and old != new:
@@ -88,7 +89,7 @@ def _tables(result: xr.Dataset, id_name: str | None, extra: Sequence[str]) -> It
             part = part.assign_coords({lead: start + np.arange(part.sizes[lead])})
         keys = {str(dim): part[dim] for dim in labels.dims}
         if "id" in part:
-            keys = {"id" if id_name in (None, "cluster") else str(id_name): part["id"]}
+            keys = {"id" if id_name in (None, "cluster", *extra) else str(id_name): part["id"]}
         columns = {}
         for name, array in (
             keys | {name: part[name] for name in extra} | {"cluster": part["labels"]}

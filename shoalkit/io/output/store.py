@@ -56,8 +56,8 @@ def _layout(name: Any, shape: Sequence[int], dtype: np.dtype) -> dict[str, Any]:
     return layout
 
 
-def write_dataset(path: Path, dataset: xr.Dataset) -> Any:
-    """Start a store, and give the Dask work that finishes it: one writer for each shard."""
+def write_dataset(path: Path, dataset: xr.Dataset, mode: Any = "w-") -> Any:
+    """Start a store or add to it, and give the Dask work that is left: a writer for each shard."""
     dataset, layouts = dataset.drop_encoding().drop_attrs(deep=False), {}
     for name, variable in list(dataset.variables.items()):
         if variable.dtype.kind == "U":  # zarr 3 has no settled type for text of a fixed width
@@ -69,7 +69,7 @@ def write_dataset(path: Path, dataset: xr.Dataset) -> Any:
                 dataset[name] = variable.chunk(dict(zip(variable.dims, edges, strict=True)))
     return dataset.to_zarr(
         path,
-        mode="w-",
+        mode=mode,
         encoding=layouts,
         compute=False,
         consolidated=False,
