@@ -18,8 +18,8 @@ MAX_RANKS = 2**24
 MAX_BOTTLENECKS = 2**20
 MAX_DEPTH = 1000  # of XML elements and of call paths; Score-P stops at 100 calls by default
 MAX_FLOAT64_RANKS = 2**13  # larger runs are held as float32, to halve their memory
-# Peak memory of reading and grouping, rounded up from measurements: copies of the matrix, and
-# bytes for each rank and each bottleneck.
+# Allowances for reading and grouping: copies of the matrix (the profiles benchmark measures 2.2
+# to 2.5), and bytes for each rank and each bottleneck.
 PEAK_COPIES, RANK_BYTES, BOTTLENECK_BYTES = 3, 200, 5000
 MAX_PATH_CHARACTERS = 2**28  # of all call paths, each of which repeats its callers' names
 
