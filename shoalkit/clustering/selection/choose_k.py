@@ -12,6 +12,7 @@ from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.partition import Partition
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.kmeans.moves import Forager, Swarm, refined
+from shoalkit.clustering.selection.components import MAX_AXES, group_means, leading_components
 from shoalkit.clustering.selection.evidence import Likelihood, separate_groups
 from shoalkit.clustering.selection.result import KChoice
 from shoalkit.progress import stage
@@ -32,13 +33,17 @@ def choose_k(fit: CenterFit, sample: Sample, low: int, high: int | None) -> KCho
 def _choose(fit: CenterFit, sample: Sample, low: int, high: int | None) -> KChoice:
     most = max(low, min(high, len(sample)) if high else min(MAX_CLUSTERS, len(sample) // 2))
     with stage("Choosing k") as report:
-        scan = _Scan(sample, fit.seed, fit.frame.unit, report)
+        narrow = leading_components(sample) if sample.rows.shape[1] > MAX_AXES else sample
+        scan = _Scan(narrow, fit.seed, fit.frame.unit, report)
         scan.climb(low, most, until_past_peak=high is None)
         scan.close_in(low, most)
         peak = scan.peak()
         centers = scan.groups(low)
         if len(centers) not in scan.rows:
-            scan.record(refined(sample, Swarm(), centers, np.inf))
+            scan.record(refined(narrow, Swarm(), centers, np.inf))
+        if narrow is not sample:
+            lifted = group_means(sample, Partition(narrow, centers).labels)
+            centers = lifted[np.arange(len(centers)) % len(lifted)]  # a cluster may be empty
         report(0, f"k = {len(centers)}")
     table = [scan.rows[k] for k in sorted(scan.rows)]
     at_edge = low < most and (peak == most or 1 < len(centers) == low)
@@ -100,8 +105,7 @@ class _Scan:
             rival = separate_groups(Partition(sample, self.centers[k]), fewest)
             if (score := self.score(rival)) > best + SCORE_TIE:
                 labels, best = rival, score
-        masks = (labels == j for j in range(labels.max() + 1))
-        centers = np.array([np.average(sample.rows[m], 0, sample.weights[m]) for m in masks])
+        centers = group_means(sample, labels)
         return centers if len(centers) >= low else self.centers[low]
 
     def _visit(self, k: int, centers: np.ndarray) -> Partition:

@@ -2,15 +2,13 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.utils.extmath import randomized_svd
 
 from shoalkit.clustering.base.assignment import MASS
 from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.partition import Partition
+from shoalkit.clustering.selection.components import leading_components
 
 # The values are empirical, checked on the labelled sets of `python -m benchmarks search`.
-MAX_AXES = 32  # covariances are estimated in at most this many principal components
-MAX_EXACT_COLUMNS = 512  # beyond this, no matrix of columns by columns is made
 MIN_ROWS_PER_AXIS = 8  # with fewer rows, only spherical covariances are fitted
 # Cutting uniform data into k equal parts raises the log-likelihood by log(k) a row, and the
 # labels' entropy by log(k) too. Weighting the entropy above 1 breaks that tie towards fewer parts.
@@ -38,15 +36,8 @@ class Likelihood:
 
     def __init__(self, sample: Sample) -> None:
         self._weights = sample.weights / sample.weights.mean()
-        rows = sample.rows - sample.mean
-        if rows.shape[1] <= MAX_EXACT_COLUMNS:
-            spread, axes = np.linalg.eigh((rows.T * self._weights) @ rows)
-        else:
-            weighted = rows * np.sqrt(self._weights)[:, None]
-            _, values, axes = randomized_svd(weighted, MAX_AXES, random_state=0)
-            spread, axes = values[::-1] ** 2, axes[::-1].T
-        self._rows = rows @ axes[:, spread >= 1e-12 * spread[-1]][:, -MAX_AXES:]
-        self._tiny = 1e-24 * spread[-1] / len(rows) + 1e-300
+        self._rows = leading_components(sample).rows.astype(np.float64)
+        self._tiny = 1e-24 * self._rows[:, 0].var() + 1e-300
 
     def __call__(self, labels: np.ndarray) -> float:
         n, d = self._rows.shape

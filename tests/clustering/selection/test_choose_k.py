@@ -77,3 +77,9 @@ def test_the_search_ends_soon_after_a_clear_peak():
     assert model.n_clusters_ == 5
     assert max(table) < 30
     assert table[5]["objective"] == pytest.approx(model.inertia_, rel=0.02)
+
+
+def test_wide_rows_are_searched_in_their_leading_components():
+    X, truth = make_blobs(60, 6000, centers=3, cluster_std=10, random_state=0)
+    model = KMeans("auto", random_state=0).fit(X)
+    assert adjusted_rand_score(truth, model.labels_) == 1
