@@ -257,7 +257,8 @@ class FuzzyCMeans(CenterClusterer):
                 memory = harmony_search(
                     tasks, k, self.m_, search, effort, fit.seed, fit.checkpoint, first
                 )
-            finalists = memory.finalists(FINALISTS if search.fitness == "objective" else 1)
+            compared = search.fitness == "objective" and not self.search_cut_
+            finalists = memory.finalists(FINALISTS if compared else 1)
             unit = fit.frame.unit if search.fitness == "objective" else 1
             self.search_history_ = memory.history / unit**2
         if search.guided:

@@ -318,7 +318,7 @@ class KMeans(PeerSettings, Incremental):
         with Tasks(samples.small, fit.n_jobs if work > MIN_THREADED_WORK else 1) as tasks:
             swarm = swarm_search(tasks, k, self._swarm, effort, fit.seed, fit.checkpoint, groups)
         self.search_history_ = swarm.history / fit.frame.unit**2
-        return swarm.finalists(FINALISTS)
+        return swarm.finalists(1 if self.search_cut_ else FINALISTS)
 
     def _improve(self, fit: CenterFit, centers: np.ndarray, seen: int) -> Passes:
         """Passes over the fit's rows, from centres that were found on `seen` rows."""

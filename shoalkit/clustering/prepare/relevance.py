@@ -5,8 +5,6 @@ neither, whatever its shape. Each test has a known distribution on noise, and gi
 about the share of the column's variance that the structure explains.
 """
 
-from functools import lru_cache
-
 import numpy as np
 from scipy.special import chdtrc, expit, fdtrc, logit
 
@@ -16,7 +14,7 @@ from shoalkit.clustering.base.streams import stream
 # All of these are empirical. `python -m benchmarks fuzzy --only weights` measures their effect.
 # The family-wise error rate of each kind of test: the chance that it passes any noise column.
 DEPENDENCE_ALPHA = 0.002
-MODE_ALPHA = 0.01  # higher, because `valley_chance` overestimates its p-value
+MODE_ALPHA = 0.01  # higher, because `valley_chances` overestimates its p-value
 MIN_ROWS = 20  # with fewer rows, every column gets weight 1
 MAX_BATCH_COLUMNS = 512  # columns are tested in pairs within batches, at quadratic cost
 COSINE_ORDERS = (3, 8)  # the cosine terms in a coarse and in a fine test of dependence
@@ -26,6 +24,7 @@ MAX_EFFECT = 0.2  # effects are capped, so that two near copies do not outweigh 
 FULL_WEIGHT_RATIO = 0.5  # a column gets weight 1 from this multiple of the median effect
 MIN_WEIGHT = 0.05  # lower weights become 0
 MIN_PEAK_RATIO = 1.25  # two modes count if the lower is this many times as dense as the valley
+MODE_COLUMNS = 32  # tested for modes at once, so that their arrays stay in the cache
 CORESET_CLUSTERS = 32  # the k for which the coreset of the test for modes is built
 
 
@@ -47,9 +46,9 @@ def relevance(rows: np.ndarray, columns: np.ndarray, fit: CenterFit) -> np.ndarr
     if (weak := np.flatnonzero(effects < MAX_EFFECT)).size:
         # Unlike the uniform sample, the coreset holds rare, distant groups.
         sample, places = fit.samples(CORESET_CLUSTERS).small, np.flatnonzero(columns)
-        for f in weak:
-            if valley_chance(sample.rows[:, places[f]], sample.weights, rng) < MODE_ALPHA / d:
-                effects[f] = MAX_EFFECT
+        for some in np.array_split(weak, -(-len(weak) // MODE_COLUMNS)):
+            chances = valley_chances(sample.rows[:, places[some]].T, sample.weights, rng)
+            effects[some[chances < MODE_ALPHA / d]] = MAX_EFFECT
     # Each correlation counts for two columns, so the pooled statistic has half the degrees
     # of freedom.
     pooled = chdtrc(freedom.sum() / 2, statistic.sum() / 2)
@@ -143,31 +142,32 @@ def _posterior(
     return posterior, kept * (kept * statistic + freedom)
 
 
-def valley_chance(values: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> float:
-    """An approximate p-value for one mode, from the deepest valley in the column's density."""
-    values = values.astype(np.float64)
+def valley_chances(values: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each line of `values`, an approximate p-value for one mode, from its deepest valley."""
+    values = np.array(values, np.float64, order="C")
     steps = np.diff(np.sort(values))
-    if not steps.any():
-        return 1.0
-    if not steps.all():  # jitter rounded values by one step, or each distinct value is a mode
-        values += rng.random(len(values)) * steps[steps > 0].min()
-    order = np.argsort(values)
-    values, weights = values[order], weights[order] / weights.max()
-    n, mass = len(values), weights.cumsum()
-    efficiency, chance, size = mass[-1] ** 2 / (weights @ weights) / n, 1.0, 4
+    least = steps.min(axis=1, where=steps > 0, initial=np.inf)
+    varies = least < np.inf
+    # Rounded values are spread over their step, or each would be a mode.
+    rounded = varies & ~steps.all(axis=1)
+    values[rounded] += rng.random(values[rounded].shape) * least[rounded, None]
+    order, weights = np.argsort(values), weights / weights.max()
+    values, mass, n = np.sort(values), weights[order].cumsum(axis=1), len(weights)
+    efficiency, chances, size = (
+        weights.sum() ** 2 / np.square(weights).sum() / n,
+        np.ones(len(mass)),
+        4,
+    )
     while 4 * size <= n:
         # The density in half-overlapping windows of `size` rows, from the first row to the last.
-        ends = _window_ends(n, size)
-        widths = np.maximum(values[ends[2:]] - values[ends[:-2]], 1e-300)
-        density = (mass[ends[2:]] - mass[ends[:-2]]) / widths + 1e-300
-        left, right = np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1]
-        if (depth := (np.minimum(left, right) / density).max()) > MIN_PEAK_RATIO:
-            freedom = 2 * size * efficiency
-            chance = min(chance, fdtrc(freedom, freedom, depth) * (n / size) ** 2)
+        ends = np.linspace(0, n - 1, 2 * (n - 1) // size + 1).round().astype(np.intp)
+        at, below = values.take(ends, axis=1), mass.take(ends, axis=1)
+        density = (below[:, 2:] - below[:, :-2]) / np.maximum(at[:, 2:] - at[:, :-2], 1e-300)
+        density += 1e-300
+        left = np.maximum.accumulate(density, axis=1)
+        right = np.maximum.accumulate(density[:, ::-1], axis=1)[:, ::-1]
+        depth, freedom = (np.minimum(left, right) / density).max(axis=1), 2 * size * efficiency
+        chance = fdtrc(freedom, freedom, depth) * (n / size) ** 2
+        np.minimum(chances, chance, out=chances, where=varies & (depth > MIN_PEAK_RATIO))
         size *= 2
-    return float(chance)
-
-
-@lru_cache(maxsize=32)
-def _window_ends(n: int, size: int) -> np.ndarray:
-    return np.linspace(0, n - 1, 2 * (n - 1) // size + 1).round().astype(np.intp)
+    return chances

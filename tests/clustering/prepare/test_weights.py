@@ -6,7 +6,7 @@ from sklearn.datasets import load_wine, make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from shoalkit import FuzzyCMeans, InputError, KMeans
-from shoalkit.clustering.prepare.relevance import valley_chance
+from shoalkit.clustering.prepare.relevance import valley_chances
 from shoalkit.clustering.prepare.weights import esd_outliers, esd_statistics
 
 # Rosner's data, from section 1.3.5.17.3 of the NIST/SEMATECH e-Handbook of Statistical Methods.
@@ -70,7 +70,7 @@ def test_independent_columns_count_by_their_modes():
 @pytest.mark.parametrize("kind", NOISES)
 def test_one_mode_is_seldom_taken_for_two(kind):
     rng = np.random.default_rng(0)
-    chances = [valley_chance(NOISES[kind](rng, 1000), np.ones(1000), rng) for _ in range(200)]
+    chances = valley_chances([NOISES[kind](rng, 1000) for _ in range(200)], np.ones(1000), rng)
     assert np.mean(np.less(chances, 0.01)) <= 0.01
 
 
