@@ -21,6 +21,7 @@ class Kind(NamedTuple):
 KINDS = {
     "kmeans": Kind("clustering.kmeans", "KMeans"),
     "fuzzy": Kind("clustering.fuzzy", "FuzzyCMeans"),
+    "mixture": Kind("clustering.mixture", "GaussianMixture"),
     "series": Kind("clustering.series", "SeriesClusterer", any_width=True),
     "profile": Kind("profiles", predicts=True),
     "services": Kind("services", any_width=True),

@@ -98,17 +98,10 @@ class EstimatorOptions:
 
 
 @dataclass
-class FitOptions(EstimatorOptions):
-    """The settings of the estimators that describe each cluster by a centre."""
+class PreparationOptions(EstimatorOptions):
+    """What is done to the rows before they are measured."""
 
-    init: Annotated[str | None, "Seeding: the default search, 'k-means++' or 'random'."] = None
-    effort: Annotated[float | None, "Scales the search's work; 1 by default."] = None
-    max_iter: Annotated[int | None, "Most passes over all rows; 300 by default."] = None
-    tol: Annotated[float | None, "Stop at this relative shift; 1e-4 by default."] = None
     standardize: Annotated[bool | None, "Measure each column in its standard deviations."] = None
-    feature_weights: Annotated[
-        str | None, "'auto', 'esd', 'none', a weight a column (1,0,2) or some by name (x=0,y=2)."
-    ] = None
     missing: Annotated[
         Literal["skip", "error", "mean"] | None,
         "What a row with a missing value does; 'mean' fills it.",
@@ -119,8 +112,6 @@ class FitOptions(EstimatorOptions):
 
     def settings(self) -> dict[str, Any]:
         given = super().settings()
-        if self.feature_weights is not None:
-            given["feature_weights"] = _weights(self.feature_weights)
         if self.pca is not None and self.pca % 1 == 0:
             given["pca"] = int(self.pca)
         return given
@@ -135,6 +126,25 @@ class FitOptions(EstimatorOptions):
 
     def reading(self, options: Any) -> Any:
         return replace(options, allow_missing=True) if self.missing == "mean" else options
+
+
+@dataclass
+class FitOptions(PreparationOptions):
+    """The settings of the estimators that describe each cluster by a centre."""
+
+    init: Annotated[str | None, "Seeding: the default search, 'k-means++' or 'random'."] = None
+    effort: Annotated[float | None, "Scales the search's work; 1 by default."] = None
+    max_iter: Annotated[int | None, "Most passes over all rows; 300 by default."] = None
+    tol: Annotated[float | None, "Stop at this relative shift; 1e-4 by default."] = None
+    feature_weights: Annotated[
+        str | None, "'auto', 'esd', 'none', a weight a column (1,0,2) or some by name (x=0,y=2)."
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        given = super().settings()
+        if self.feature_weights is not None:
+            given["feature_weights"] = _weights(self.feature_weights)
+        return given
 
 
 class FitCommand(NamedTuple):

@@ -92,7 +92,7 @@ def predict(
             sizes=sizes,
             **steps.about_input(data),
         )
-        if to.distances and "radii" not in result:
+        if to.distances and result.attrs["shoalkit_format"] == 1:
             summary.notes = [*(summary.notes or ()), _no_radii(hasattr(estimator, "radii_"))]
         outputs.add(describe(summary, data, written))
         return outputs.publish(summary, data.attrs | {"result": result_path}, written, summary.id)

@@ -69,6 +69,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
     # What a fit takes at the least, for each multiply-add of one plain step on one thread.
     _seconds_per_work: ClassVar[float]
 
+    n_clusters: int | str = "auto"
     _: KW_ONLY
     init: Any = None
     n_init: int | str = "auto"
@@ -99,10 +100,6 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         """
         return self._learn(X, sample_weight)
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Call `fit` with the same arguments, and give `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
-
     def transform(self, X: Any) -> Any:
         """Measure each row's distance to every centre.
 
@@ -117,26 +114,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         """
         return self._per_row(self._like_fitted(X), all_distances, None, self.n_clusters_)
 
-    def distances(self, X: Any) -> Any:
-        """Measure how far each row lies from its nearest centre.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        distance, outlier_score : arrays of shape (n_samples,)
-            The distance in the scaled units, and that over the cluster's root mean square
-            distance in the fit, which can be compared between clusters. Lazy if X is.
-        """
-        found = self._own_distances(X)
-        if isinstance(found, list):
-            return [part[:, 0] for part in found], [part[:, 1] for part in found]
-        return found[..., 0], found[..., 1]
-
     def _own_distances(self, X: Any) -> Any:
-        """The distance, the outlier score and the label on a last axis, from one read of X."""
         data, limit = self._like_fitted(X), getattr(self, "trim_limit_", np.inf)
         radii = getattr(self, "radii_", np.full(self.n_clusters_, np.nan))
         return self._per_row(data, partial(own_distances, radii, limit), None, 3)
@@ -271,10 +249,8 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
         self.sizes_ = totals[:, SIZE].astype(np.int64)
         self.inertia_ = float(totals[:, SQUARES].sum())
         # These two are worked out on first use, as each can take longer than a small fit.
-        self._scores: Any = partial(
-            scores.internal, totals, frame, centers, stats.mean, stats.sample
-        )
-        self._plane: Any = partial(project_sample, frame, centers, stats.sample, self._preparation)
+        self._scores = partial(scores.internal, totals, frame, centers, stats.mean, stats.sample)
+        self._plane = partial(project_sample, frame, centers, stats.sample, self._preparation)
         self._keep_totals(fit, centers, totals)
 
     def _keep_totals(self, fit: CenterFit, centers: np.ndarray, totals: np.ndarray) -> None:
@@ -284,26 +260,13 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
                 message += ": the data probably has no more distinct rows"
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
-    @property
-    def scores_(self) -> dict[str, float | None]:
-        """Calinski-Harabasz, Davies-Bouldin and the sampled silhouette; None where undefined."""
-        if callable(self._scores):
-            with limit_threads(self.n_jobs):
-                self._scores = self._scores()
-        return self._scores
-
-    def _projection(self) -> dict[str, Any]:
-        return self._plane() if callable(self._plane) else self._plane
-
     def _restore(self, result: Any) -> None:
         if isinstance(self.init, dict):
             self.init = self._search_settings(**self.init)
-        self._scores = result.attrs["scores"]
+        super()._restore(result)
         # Format 1 has only the clusters' summed error, and lacks the total of any weights.
         if "radii" not in result and "weight" not in result.attrs.get("columns", {}):
             self.radii_ = np.full(self.n_clusters_, np.sqrt(self.inertia_ / self.sizes_.sum()))
-        names = [name for name in map(str, result) if name.startswith("projection")]
-        self._plane = {name: result[name].variable.compute() for name in names}
 
     def _cost(self, runtime: Runtime, frame: Frame, centers: np.ndarray) -> float:
         return sum_of_squares(runtime, frame, centers)

@@ -50,6 +50,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     """Checks settings, opens the data, makes the first pass, and leaves `_fit` to the method."""
 
     kind: ClassVar[str]
+    _k_setting: ClassVar[str] = "n_clusters"
     _missing_rules: ClassVar[tuple[str, ...]] = ("skip", "error")
     # What a result keeps of a fit. Values become attributes, named without the underscore.
     _stored_arrays: ClassVar[StoredArrays] = {
@@ -65,7 +66,6 @@ class Clusterer(ClusterMixin, BaseEstimator):
     _format_1: ClassVar[bool] = False  # that format matched coordinates by position
     _encoder: ClassVar[Any] = None  # makes features of a table's original columns
 
-    n_clusters: int | str = "auto"
     _: KW_ONLY
     k_range: tuple[int, int] | None = None
     missing: str = "skip"
@@ -247,23 +247,24 @@ class Clusterer(ClusterMixin, BaseEstimator):
         """Refuse settings that do not suit the data's shape, before any of it is read."""
 
     def _check_settings(self) -> None:
-        if isinstance(self.n_clusters, str):
-            settings.check_choice("n_clusters", self.n_clusters, ["auto"])
+        name, k = self._k_setting, getattr(self, self._k_setting)
+        if isinstance(k, str):
+            settings.check_choice(name, k, ["auto"])
         else:
-            settings.check_number("n_clusters", self.n_clusters, 1, whole=True)
+            settings.check_number(name, k, 1, whole=True)
         if self.k_range is not None:
             settings.check_range("k_range", self.k_range)
-            if self.n_clusters != "auto":
-                raise InputError("k_range needs n_clusters='auto'", "k_range")
+            if k != "auto":
+                raise InputError(f"k_range needs {name}='auto'", "k_range")
         settings.check_choice("missing", self.missing, self._missing_rules)
         if not isinstance(self.random_state, np.random.RandomState | np.random.Generator | None):
             settings.check_number("random_state", self.random_state, 0, whole=True)
 
     def _k_bounds(self) -> tuple[int, int | None]:
         """The fewest and the most clusters allowed; None leaves the search to find its end."""
-        if isinstance(self.n_clusters, str):
+        if isinstance(k := getattr(self, self._k_setting), str):
             return (1, None) if self.k_range is None else (self.k_range[0], self.k_range[1])
-        return int(self.n_clusters), int(self.n_clusters)
+        return int(k), int(k)
 
     def _settings(self) -> dict[str, Any]:
         """The settings that decide the result, apart from the seed."""

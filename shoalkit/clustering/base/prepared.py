@@ -1,5 +1,6 @@
 """Estimators that prepare their rows: they scale and weigh columns, fill gaps, and project."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, replace
@@ -20,7 +21,7 @@ from shoalkit.clustering.prepare.weights import check_weights
 from shoalkit.errors import InputError
 from shoalkit.features import Features
 from shoalkit.progress import stage
-from shoalkit.resources import single_threaded_blas
+from shoalkit.resources import limit_threads, single_threaded_blas
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block, frozen
 from shoalkit.runtime.data.rows import Data
@@ -138,13 +139,15 @@ class PreparedClusterer(Clusterer):
         rows, kept = (np.concatenate(part) for part in zip(*parts, strict=True))
         return rows, None if weights is None else kept
 
-    def _scale(self, mean: np.ndarray, variance: np.ndarray, data: Data) -> np.ndarray:
+    def _scale(
+        self, mean: np.ndarray, variance: np.ndarray, data: Data, quiet: bool = False
+    ) -> np.ndarray:
         """The factor on each column, before any feature weights of the estimator's."""
         refuse_rounded_integers(mean, variance, data)
         if self._unit_rows:
             self.standardized_ = False
             return np.ones(len(mean))
-        quiet = self.feature_weights is not None or is_sparse(data.array)
+        quiet = quiet or self.feature_weights is not None or is_sparse(data.array)
         scale, self.standardized_ = column_scale(self.standardize, quiet, variance, data.layout)
         areas = data.layout.features.weights
         return scale if areas is None else scale * np.sqrt(areas)
@@ -187,6 +190,49 @@ class PreparedClusterer(Clusterer):
         if not self._prepares:
             return raw
         return MappedRuntime(raw, self._preparation, self._preparation.width)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Call `fit` with the same arguments, and give `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def distances(self, X: Any) -> Any:
+        """Measure how far each row lies from its cluster's centre.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        distance, outlier_score : arrays of shape (n_samples,)
+            The distance in the scaled units (for a mixture, Mahalanobis's), and that over the
+            cluster's root mean square distance, which can be compared between clusters. Lazy if
+            X is.
+        """
+        found = self._own_distances(X)
+        if isinstance(found, list):
+            return [part[:, 0] for part in found], [part[:, 1] for part in found]
+        return found[..., 0], found[..., 1]
+
+    @abstractmethod
+    def _own_distances(self, X: Any) -> Any:
+        """The distance, the outlier score and the label on a last axis, from one read of X."""
+
+    def _restore(self, result: Any) -> None:
+        self._scores: Any = result.attrs["scores"]
+        names = [name for name in map(str, result) if name.startswith("projection")]
+        self._plane: Any = {name: result[name].variable.compute() for name in names}
+
+    @property
+    def scores_(self) -> dict[str, float | None]:
+        """The scores that need no known classes; None where one is undefined."""
+        if callable(self._scores):
+            with limit_threads(self.n_jobs):
+                self._scores = self._scores()
+        return self._scores
+
+    def _projection(self) -> dict[str, Any]:
+        return self._plane() if callable(self._plane) else self._plane
 
     def summary(self) -> dict[str, Any]:
         summary = super().summary()

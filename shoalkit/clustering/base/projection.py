@@ -21,10 +21,20 @@ Variables = dict[str, Any]
 def project_sample(
     frame: Frame, centers: np.ndarray, sample: np.ndarray, preparation: Preparation
 ) -> Variables:
-    """From measured rows. The axes are given for the input's features."""
     sample = dense_sample(sample)
     labels = nearest_labels(frame, centers, frozen(sample, sample.dtype))
-    plane = project(sample, labels, centers, frame.scale / frame.unit)
+    return project_labelled(sample, labels, centers, frame.scale / frame.unit, preparation)
+
+
+def project_labelled(
+    rows: np.ndarray,
+    labels: np.ndarray,
+    centers: np.ndarray,
+    scale: np.ndarray,
+    preparation: Preparation,
+) -> Variables:
+    """From measured rows. The axes are given for the input's features."""
+    plane = project(rows, labels, centers, scale)
     if preparation.components is not None:
         dims, axes = plane["projection_axes"]
         plane["projection_axes"] = dims, axes @ preparation.components * preparation.scale

@@ -15,7 +15,11 @@ from shoalkit.features import Features
 
 def to_dataset(estimator: Clusterer) -> xr.Dataset:
     fitted, arrays = vars(estimator), estimator._stored_arrays
-    variables = {name: (dims, fitted[key]) for key, (name, dims) in arrays.items() if key in fitted}
+    variables = {
+        name: (dims[: fitted[key].ndim], fitted[key])
+        for key, (name, dims) in arrays.items()
+        if key in fitted
+    }
     coords = {"cluster": np.arange(estimator.n_clusters_), **estimator._features.coords()}
     attrs = {
         "estimator": type(estimator).__name__,

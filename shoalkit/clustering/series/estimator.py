@@ -148,6 +148,7 @@ class SeriesClusterer(Clusterer):
         "step_",
     )
 
+    n_clusters: int | str = "auto"
     _: KW_ONLY
     metric: str = "dtw"
     window: float = 0.15

@@ -1,0 +1,1 @@
+"""Gaussian mixtures, seeded by the k-means swarm and fitted by EM."""
