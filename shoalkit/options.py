@@ -88,6 +88,11 @@ class EstimatorOptions:
             raise InputError(message, setting="k")
         return given | {"n_clusters": k if k == "auto" else int(k)}
 
+    def changed(self) -> dict[str, Any]:
+        """Those of `settings` that differ from the options' defaults."""
+        usual = type(self)().settings()
+        return {name: value for name, value in self.settings().items() if value != usual.get(name)}
+
     def estimator(self, make: Any, **defaults: Any) -> Any:
         """An instance of the class `make`. Unlike in Python, it always has a seed."""
         return make(**{"random_state": DEFAULT_SEED} | defaults | self.settings())
@@ -103,9 +108,9 @@ class PreparationOptions(EstimatorOptions):
 
     standardize: Annotated[bool | None, "Measure each column in its standard deviations."] = None
     missing: Annotated[
-        Literal["skip", "error", "mean"] | None,
+        Literal["skip", "error", "mean"],
         "What a row with a missing value does; 'mean' fills it.",
-    ] = None
+    ] = "skip"
     pca: Annotated[
         float | None, "Cluster on principal components: a number of them, or a share such as 0.9."
     ] = None

@@ -103,7 +103,7 @@ def _add_estimator(kind: str, estimator: str, declared: FitCommand) -> None:
 
         reading = settings.reading(reading)
         if to.update:
-            return update(kind, settings.settings(), inputs, to, reading, where)
+            return update(kind, settings.changed(), inputs, to, reading, where)
         return fit(settings.estimator(getattr(shoalkit, estimator)), inputs, to, reading, where)
 
     fit_or_update.__doc__ = declared.help

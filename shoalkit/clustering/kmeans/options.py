@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from shoalkit.options import Distances, FitCommand, FitOptions, Seed, UpdatedOutput
+from shoalkit.options import Distances, FitCommand, FitOptions, UpdatedOutput
 
 
 @dataclass
 class KMeansOptions(FitOptions):
-    seed: Seed = None  # so that an update can tell whether one was given
     metric: Annotated[Literal["euclidean", "cosine"] | None, "cosine clusters directions."] = None
     trim: Annotated[float | None, "Leave this share of the rows, the farthest, out: 0.01."] = None
 
