@@ -21,6 +21,7 @@ _HOMES = {
     "open_data": "io.data",
     "open_cluster": "cluster_configs.start",
     "report": "workflows.report",
+    "save": "workflows.save",
     "schedule": "runtime.balance.placement",
 }
 

@@ -25,3 +25,7 @@ class ClusterError(RuntimeError):
 
 class SpreadWarning(UserWarning):
     """One column varies so much more than the others that it decides the clusters alone."""
+
+
+def no_row_passes(cut: str | None = None) -> InputError:
+    return InputError(f"no row passes --where{f' {cut!r}' if cut else ''}", "where")

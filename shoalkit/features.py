@@ -12,6 +12,8 @@ from shoalkit.errors import InputError
 from shoalkit.words import first_few
 
 SPATIAL_DIMS = ("x", "y", "lat", "lon", "latitude", "longitude", "rlat", "rlon")
+# In a result, lat(feature) is called feature_lat, which leaves "lat" to the maps of the centres.
+FLAT = "feature_"
 # Two coordinates are one if they differ by float32 rounding, and by little of the grid's spacing.
 MAX_RELATIVE_GAP, MAX_SPACING_SHARE = 1e-6, 0.01
 
@@ -54,7 +56,7 @@ class Features:
         separate = data.attrs.get("separate_quantities", False)
         weights = along.pop("area_weight").values if "area_weight" in along else None
         if dim not in data.indexes:
-            labels = {str(name): _plain(coord.to_index()) for name, coord in along.items()}
+            labels = {str(n).removeprefix(FLAT): _plain(c.to_index()) for n, c in along.items()}
             return cls(size, labels, units, not labels, separate, weights)
         columns = cls.of_columns(data.indexes[dim])
         # On a grid's own dimension, 0, 1, 2... are hours or levels like any other.
@@ -64,7 +66,8 @@ class Features:
     def coords(self) -> dict[str, Any]:
         """The coordinates from which `of_xarray` gives these features back."""
         units = {} if self.units is None else {"units": self.units}
-        return {name: ("feature", values) for name, values in (self.labels | units).items()}
+        labels = {n if n == "feature" else FLAT + n: values for n, values in self.labels.items()}
+        return {name: ("feature", values) for name, values in (labels | units).items()}
 
     @property
     def names(self) -> list[str] | None:

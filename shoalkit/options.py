@@ -53,13 +53,13 @@ class LabelsOutput(ReportedOutput):
 
 @dataclass
 class ResultOutput(ReportedOutput):
-    export: Annotated[str | None, "Also write the labels to this .csv or .parquet file."] = None
+    export: Annotated[str | None, "Also write the labels to this .csv, .parquet or .nc."] = None
     restart: Annotated[bool, "Discard the checkpoint of an interrupted run."] = False
 
 
 @dataclass
 class UpdatedOutput(ResultOutput):
-    output: Annotated[str, "Where to write a new result.", "-o"] = ""
+    output: Annotated[str, "Where to write a new result: .zarr or .nc.", "-o"] = ""
     update: Annotated[str | None, "Add the input to this result, in place."] = None
 
     def __post_init__(self) -> None:

@@ -150,7 +150,7 @@ def predict(
     reading: ReadOptions,
     where: ClusterOptions,
 ) -> "Summary":
-    """Put new rows into a result's clusters; write a .zarr store, .csv or .parquet."""
+    """Put new rows into a result's clusters; write .zarr, .nc, .csv or .parquet."""
     from shoalkit.workflows.predict import predict
 
     return predict(result, inputs, to, reading, where)

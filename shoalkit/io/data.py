@@ -9,12 +9,14 @@ import xarray as xr
 
 from shoalkit.errors import InputError
 from shoalkit.features import Features
+from shoalkit.io.arrays.anomalies import Periods, anomalies
 from shoalkit.io.arrays.reader import open_arrays
 from shoalkit.io.arrays.screen import screened
 from shoalkit.io.arrays.variables import open_variables
 from shoalkit.io.files import Paths, Scratch, find_sources, reading
 from shoalkit.io.formats import FORMATS
 from shoalkit.io.options import ReadOptions
+from shoalkit.io.origin import Origin
 from shoalkit.io.output.workspace import temporary_folder
 from shoalkit.io.request import Request
 from shoalkit.io.tables.reader import TableReader
@@ -41,7 +43,7 @@ def open_data(
     path : str, path-like, or a sequence of them
         Files, globs, folders or fsspec URLs, which are read as one; "-" is standard input.
     like : str or path-like, optional
-        A stored result whose columns and encoding to use, in order to predict with it.
+        A stored result whose columns, encoding, cut and climatology to use, for predicting.
     scratch : str or path-like, optional
         Where the copy of a large table is kept until this process ends; by default the
         temporary folder. The workers of a Dask cluster must be able to see it.
@@ -51,7 +53,8 @@ def open_data(
         Bytes, or a size such as "4GB", that reading must stay within.
     **options
         The commands' input options: `label`, `id`, `weight`, `columns`, `drop`, `var`,
-        `feature_dim`, `encode` and the others in docs/inputs.md.
+        `feature_dim`, `encode`, `where`, `anomalies`, `area_weights` and the others in
+        docs/inputs.md.
 
     Returns
     -------
@@ -59,7 +62,8 @@ def open_data(
         `features` of shape (n_samples, n_features), and `label`, `id` and `weight` of shape
         (n_samples,) where they are named. A grid keeps its dimensions and coordinates in place
         of "sample". Large data is lazy. `attrs["columns"]` says which columns were used, and
-        why the others were not.
+        why the others were not. With `where`, the coordinate `selected` is False for the rows
+        that fail, and their features are NaN.
 
     Raises
     ------
@@ -83,9 +87,11 @@ def open_data(
     fitted = None if like is None else open_result(like)
     folder = cache(partial(temporary_folder, scratch))
     try:
-        return read(path, ReadOptions(**options), folder, n_jobs, fitted, memory_limit)
+        data = read(path, ReadOptions(**options), folder, n_jobs, fitted, memory_limit)
     except OSError as error:
         raise InputError(f"cannot write a scratch copy of the table: {error}") from None
+    with limit_threads(n_jobs):
+        return as_anomalies(data, memory_limit)
 
 
 def read(
@@ -99,8 +105,61 @@ def read(
 ) -> xr.Dataset:
     """`open_data` for a caller that has its own scratch folder.
 
-    `fitted` is a result to match. `series` says that each row is to be a series.
+    `fitted` is a result to match. `series` says that each row is to be a series. Anomalies may
+    take a pass over the data, so they are left to `as_anomalies`, once any cluster has started.
     """
+    try:
+        data = _read(paths, _with_steps(options, fitted), scratch, threads, fitted, memory, series)
+    except InputError as error:
+        if not fitted or options.where is not None or getattr(error, "setting", "") != "where":
+            raise
+        raise InputError(
+            f"{error}. The result was fitted with --where {fitted.attrs['where']!r}; give another "
+            "condition, or --where true for all rows"
+        ) from None
+    origin = data["features"].encoding.get("origin", Origin())
+    rule = fitted.attrs.get("anomalies") if fitted else options.anomalies
+    if (taken := data.attrs.get("anomalies")) and taken != rule and (fitted or rule):
+        raise InputError(f"the input holds anomalies by {taken} already", "anomalies")
+    if rule and not taken:
+        if fitted and "climatology" not in fitted:
+            raise InputError("the result was fitted on anomalies, but has no climatology")
+        Periods.of(data["features"], rule)  # a lack of dates is refused now
+        data.attrs["anomalies"] = rule
+        origin.climatology = fitted["climatology"] if fitted else None
+    return origin.attached(data)
+
+
+def as_anomalies(data: xr.Dataset, memory: int | str | None = None) -> xr.Dataset:
+    """What `read` gave, less its climatology if that was asked for."""
+    if "anomalies" not in data.attrs or "anomalies" in data.coords:
+        return data
+    origin, rule = data["features"].encoding["origin"], data.attrs["anomalies"]
+    features, origin.climatology = anomalies(data["features"], rule, origin.climatology, memory)
+    return origin.attached(data.assign(features=features.variable).assign_coords(anomalies=rule))
+
+
+def _with_steps(options: ReadOptions, fitted: xr.Dataset | None) -> ReadOptions:
+    """The options with a result's cut, unless they have their own, and its area weights."""
+    if not fitted:
+        return options
+    for name in ("anomalies", "area_weights"):
+        if getattr(options, name) not in (None, False, fitted.attrs.get(name)):
+            option = f"--{name.replace('_', '-')}"
+            raise InputError(f"{option} differs from the fit, whose steps are repeated", name)
+    where = fitted.attrs.get("where") if options.where is None else options.where
+    return options.but({"where": where, "area_weights": fitted.attrs.get("area_weights", False)})
+
+
+def _read(
+    paths: Paths,
+    options: ReadOptions,
+    scratch: Scratch,
+    threads: int | None,
+    fitted: xr.Dataset | None,
+    memory: int | str | None,
+    series: bool,
+) -> xr.Dataset:
     if fitted:
         options = options.with_marks(fitted.attrs.get("marks", options.marks()))
         series = KINDS[fitted.attrs["kind"]].any_width
@@ -113,6 +172,8 @@ def read(
             data = open_arrays(sources, options, fitted, memory, series)
     elif options.feature_dim or options.var:
         raise InputError("--var and --feature-dim are for arrays; a table has --columns")
+    elif options.anomalies or options.area_weights:
+        raise InputError("--anomalies and --area-weights are for grids, and this is a table")
     else:
         with limit_threads(threads):
             reader = TableReader(sources, options, thread_count(threads), fitted, memory)
@@ -139,10 +200,12 @@ def _as_fitted(data: xr.Dataset, result: xr.Dataset, options: ReadOptions) -> xr
     if KINDS[result.attrs["kind"]].any_width and all(labelled) and not options.columns:
         return data  # series have their own rules for other times
     fitted = Features.of_xarray(result["centers"])
-    labels = [name for name in data.coords if data[name].dims == ("feature",) and name != "units"]
-    data = data.drop_vars(labels)
+    labels = {name for name in data.coords if data[name].dims == ("feature",)}
+    about = {name: data[name].attrs for name in labels}
+    data = data.drop_vars(labels - {"units", "area_weight"})
     if data.sizes["feature"] == fitted.size:
-        data = data.assign_coords({name: ("feature", at) for name, at in fitted.labels.items()})
+        coords = {name: ("feature", at, about.get(name)) for name, at in fitted.labels.items()}
+        data = data.assign_coords(coords)
         fitted.positions(Features.of_xarray(data["features"]))  # which compares the units
     return data
 
@@ -150,11 +213,15 @@ def _as_fitted(data: xr.Dataset, result: xr.Dataset, options: ReadOptions) -> xr
 def open_result(path: str | os.PathLike[str], kinds: tuple[str, ...] = ("result",)) -> xr.Dataset:
     """A stored result: the model in memory, and what it has for each row left on the disk."""
     source = find_sources(path, temporary_folder)[0]
-    file = open_variables(source) if source.format == "zarr" else None
+    file = open_variables(source) if source.format in ("zarr", "netcdf") else None
     if file is None or file.described.attrs.get("shoalkit_kind") not in kinds:
         raise InputError(f"{path} is not a shoalkit result")
-    result, rows = file.described.copy(), set(file.described["labels"].dims)
-    for name, array in file.described.items():
+    result = file.described.copy()
+    rows = set(result["labels"].dims if "labels" in result else ())
+    for name, array in file.described.variables.items():
         with reading(f"{path}: {name}"):
-            result[name] = file.lazy(name) if rows & set(array.dims) else array.compute()
+            if not rows & set(array.dims):
+                result.variables[name].load()
+            elif name in result.data_vars or name == "selected":
+                result[name] = file.lazy(name).variable
     return migrated(result)

@@ -52,6 +52,11 @@ class ColumnOptions:
     drop: Annotated[Names, "Leave these columns out."] = None
     var: Annotated[Names, "Variable, tree, sheet or array to read, where there are several."] = None
     feature_dim: Annotated[Names, "Dimension of each cell's features: time, or lat,lon."] = None
+    where: Annotated[str | None, "Cluster only rows that pass: 'met > 30 and abs(eta) < 2'."] = None
+    anomalies: Annotated[
+        Literal["mean", "month", "dayofyear"] | None, "Subtract each place's mean for that period."
+    ] = None
+    area_weights: Annotated[bool, "Weigh a grid's cells by the cosine of their latitude."] = False
     encode: Annotated[bool, "Use categories, booleans and dates too, and scale all."] = False
     categorical: Annotated[Names, "With --encode: columns to treat as categories."] = None
     max_categories: Annotated[int, "With --encode: categories a column keeps apart."] = 16
@@ -76,6 +81,15 @@ class ReadOptions(ColumnOptions):
 
     def but(self, changes: dict[str, Any]) -> "ReadOptions":
         return replace(self, **changes)
+
+    @property
+    def cut(self) -> Any:
+        """The `where.Cut` that rows must pass, if any."""
+        if self.where is None or self.where.strip().lower() == "true":
+            return None
+        from shoalkit.io.where import Cut
+
+        return Cut(self.where)
 
     def marks(self) -> dict[str, list[str]]:
         """What was said about missing values, which a result keeps for the data that follows."""
@@ -111,6 +125,7 @@ class ReadOptions(ColumnOptions):
                 )
         for name, choices in {
             "preset": PRESETS,
+            "anomalies": ("mean", "month", "dayofyear"),
             "decimal": (".", ","),
             "dates": ("day-first", "month-first"),
             "dtype": ("float32", "float64"),
@@ -121,5 +136,7 @@ class ReadOptions(ColumnOptions):
             raise InputError("--skip-rows cannot be negative, nor --max-categories below 1")
         if self.categorical and not self.encode:
             raise InputError("--categorical has no effect without --encode", "categorical")
+        if not isinstance(self.where, str | None):
+            raise InputError("--where takes a condition as text, such as 'x > 0'", "where")
         if self.preset:
             self.label, self.dtype = self.label or "0", self.dtype or "float32"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from shoalkit.errors import InputError
@@ -34,7 +35,12 @@ class Request:
         """The other columns that the user names."""
         options = self.options
         roles = [name for name in (options.label, options.id, options.weight) if name]
-        return roles + _split(options.drop) + _split(options.categorical)
+        return roles + _split(options.drop) + _split(options.categorical) + self.tested
+
+    @cached_property
+    def tested(self) -> list[str]:
+        """The columns that --where names."""
+        return list(cut.columns) if (cut := self.options.cut) else []
 
     @property
     def mentioned(self) -> list[str]:

@@ -162,11 +162,13 @@ def _decoded(decoder: Decoder, rows: Any) -> Any:
     return csr_array((decoder(rows.data), rows.indices, rows.indptr), shape=rows.shape)
 
 
-def count_missing(array: da.Array) -> tuple[int, Any, Any]:
-    """The rows, those with a missing value, and the missing values in each column."""
+def count_missing(array: da.Array, selected: Any) -> tuple[int, Any, Any]:
+    """The selected rows, those with a missing value, and the missing values in each column."""
     chunks = (1,) * array.numblocks[0], (array.shape[1] + 1,)
     counts = array.map_blocks(_count_missing, chunks=chunks, meta=np.empty((0, 0), int)).sum(0)
-    return array.shape[0], counts[0], counts[1:]
+    failed = (~selected).sum()  # each has one NaN, in the first column
+    missing = counts[1:] - failed * (np.arange(array.shape[1]) == 0)
+    return array.shape[0] - failed, counts[0] - failed, missing
 
 
 def _count_missing(rows: csr_array) -> np.ndarray:

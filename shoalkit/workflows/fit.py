@@ -7,7 +7,7 @@ import xarray as xr
 
 from shoalkit.errors import InputError, SpreadWarning
 from shoalkit.io.arrays.screen import check_missing
-from shoalkit.io.data import read
+from shoalkit.io.data import as_anomalies, read
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.tables import encode
@@ -29,7 +29,6 @@ def fit(
         # Reading comes first, so that bad input is refused before any batch job is queued.
         series = KINDS[estimator.kind].any_width
         data = read(inputs, reading, outputs.scratch, where.threads, None, where.memory, series)
-        features = data["features"].assign_attrs(separate_quantities=_separate_quantities(data))
         if "encoding" in data.attrs and getattr(estimator, "standardize", None) == "auto":
             estimator.standardize = False  # encoding has scaled the columns already
         steps.allow_ragged(estimator, reading, data)
@@ -39,10 +38,13 @@ def fit(
         with steps.computing(where) as limits, warnings.catch_warnings():
             if getattr(estimator, "standardize", None) is False:  # so the units are meant
                 warnings.simplefilter("ignore", SpreadWarning)
+            data = as_anomalies(data, where.memory)
+            features = data["features"].assign_attrs(separate_quantities=_separate_quantities(data))
             weights = steps.weights(data)
             steps.fit_resumably(estimator.set_params(**limits), features, outputs, **weights)
             summary = Summary.of(estimator.kind, estimator.summary() | steps.about_input(data))
-            if 2 * estimator.n_skipped_ > summary.n_samples and not reading.allow_missing:
+            wanted = summary.n_samples - (summary.n_filtered or 0)
+            if 2 * estimator.n_skipped_ > wanted and not reading.allow_missing:
                 try:
                     check_missing(features)
                 except InputError:

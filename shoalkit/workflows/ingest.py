@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from math import prod
 
-from shoalkit.io.data import TABLE_COPY, read
+from shoalkit.io.data import TABLE_COPY, as_anomalies, read
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
+from shoalkit.io.origin import with_climatology
 from shoalkit.io.sparse import packed
 from shoalkit.options import Output
 from shoalkit.results.summary import Summary
@@ -34,5 +35,9 @@ def ingest(inputs: Paths, to: Output, reading: ReadOptions, where: ClusterOption
             copy.rename(outputs.main.draft)
             return outputs.publish(summary, None)
         with steps.computing(where):
-            outputs.write(packed(data))
+            data = as_anomalies(data, where.memory)
+            climatology = data["features"].encoding["origin"].climatology
+            outputs.write(
+                packed(data if climatology is None else with_climatology(data, climatology))
+            )
         return outputs.publish(summary, data.attrs)

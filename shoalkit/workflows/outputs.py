@@ -16,7 +16,7 @@ import xarray as xr
 from shoalkit.errors import InputError
 from shoalkit.io.data import open_result
 from shoalkit.io.files import Paths, as_names
-from shoalkit.io.output import export, store
+from shoalkit.io.output import export, netcdf, store
 from shoalkit.io.output.workspace import Workspace, claim
 from shoalkit.options import Output
 from shoalkit.progress import stage
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from shoalkit.plots.page import Report
 
 PAGE_MARK = b'<meta name="generator" content="shoalkit">'  # as in plots/page.html
-NOT_STORES = (*export.TABLES, ".gz", ".nc", ".npy", ".tsv")
+NOT_STORES = (*export.TABLES, ".gz", ".npy", ".tsv")
 
 S = TypeVar("S", bound=Summary)
 
@@ -45,18 +45,24 @@ class Outputs:
     def keeps_store(self) -> bool:
         return self.table is not self.main
 
+    @property
+    def _store(self) -> Path:
+        """Workers write zarr side by side. Any other format is made from that at the end."""
+        is_zarr = self.keeps_store and not netcdf.is_netcdf(self.main.draft)
+        return self.main.draft if is_zarr else self.scratch() / "rows.zarr"
+
     def scratch(self) -> Path:
         """A folder that the workers see, and that lasts as long as the reservation."""
         return self.main.run
 
     def write(self, dataset: xr.Dataset) -> xr.Dataset:
         """Draft the store, and open it again so that lazy labels are worked out only once."""
-        return write(self.main.draft if self.keeps_store else self.scratch() / "rows.zarr", dataset)
+        return write(self._store, dataset if self.contents == "data" else netcdf.described(dataset))
 
     def add(self, variables: xr.Dataset) -> None:
         """Put arrays that are in memory into the store that `write` has drafted."""
         if self.keeps_store and variables:
-            store.write_dataset(self.main.draft, variables, "a")
+            store.write_dataset(self._store, variables, "a")
 
     def publish(
         self,
@@ -74,9 +80,18 @@ class Outputs:
         about = {"kind": summary.kind, "summary": summary.to_json()}
         if self.keeps_store and attrs is not None:
             described = attrs if self.contents == "data" else attrs | about
-            store.seal(self.main.draft, self.contents, described)
+            if self._store == self.main.draft:
+                store.seal(self.main.draft, self.contents, described)
+            else:
+                whole = xr.open_zarr(self._store, consolidated=False)
+                netcdf.write(self.main.draft, whole, store.stamped(self.contents, described))
         try:
-            if self.table and rows is not None:
+            if self.table and rows is not None and netcdf.is_netcdf(self.table.draft):
+                names = ["labels", "id", *columns, *export.DISTANCES]
+                labels = rows[[name for name in names if name in rows.data_vars]]
+                marks = store.stamped("labels", about | {"kind": Summary.kind})
+                netcdf.write(self.table.draft, labels, marks)
+            elif self.table and rows is not None:
                 read = None if self.to.update else attrs  # an update's rows include earlier ones
                 export.export(self.table.draft, rows, id_name, self.table.output, columns, read)
             # The table goes first, since an update that is in place cannot be repeated for it.
@@ -109,11 +124,15 @@ def reserve(to: Output, inputs: Paths, contents: str = "result") -> Iterator[Out
     """Claim all that `to` names. Nothing at those paths changes until `Outputs.publish`."""
     path, names = to.path, as_names(inputs)
     table_alone = contents == "labels" and export.is_table(path)
-    if to.export and not export.is_table(to.export):
-        raise InputError(f"{to.export}: a table of labels must end in .csv or .parquet")
+    if to.export and not (export.is_table(to.export) or netcdf.is_netcdf(to.export)):
+        raise InputError(f"{to.export}: a table of labels must end in .csv or .parquet, or in .nc")
+    for name in filter(netcdf.is_netcdf, filter(None, [path, to.export])):
+        if contents == "data":
+            raise InputError(f"{path}: this output is a zarr store, so end it in .zarr")
+        netcdf.check_library(name)
     if not table_alone and Path(path).suffix.lower() in NOT_STORES:
         raise InputError(
-            f"{path}: this output is a zarr store, so end it in .zarr; "
+            f"{path}: this output is a zarr store, so end it in .zarr, or in .nc for NetCDF; "
             "`predict` and --export write labels as .csv or .parquet"
         )
     with ExitStack() as stack:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from shoalkit.clustering.base.stored import from_dataset
 from shoalkit.errors import InputError
-from shoalkit.io.data import open_result, read
+from shoalkit.io.data import as_anomalies, open_result, read
 from shoalkit.io.files import Paths, as_names
 from shoalkit.io.options import ReadOptions
 from shoalkit.kinds import find, module_of
@@ -21,18 +21,19 @@ from shoalkit.workflows.outputs import reserve, write
 
 
 def load(result_path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator in a result store.
+    """The fitted estimator in a result, whether a zarr store or a NetCDF file.
 
     Parameters
     ----------
     result_path : path or URL
-        What a command such as `shoalkit kmeans` wrote, in this release or an earlier one.
+        What `save` or a command such as `shoalkit kmeans` wrote, in this or an earlier release.
 
     Returns
     -------
     estimator
         As it was fitted, with `labels_` as a lazy `xarray.DataArray` that is read from the store.
-        After `--encode`, its `predict` also takes frames of the original columns.
+        Its `predict` repeats `--encode` and `--where` on frames, and `--where` and `--anomalies`
+        on xarray objects.
 
     Raises
     ------
@@ -65,8 +66,8 @@ def predict(
                 raise InputError(f"a {kind} result gives no --distances", "distances")
             return module_of(kind, "predict").predict(result, inputs, outputs, reading, where)
         data = read(inputs, reading, outputs.scratch, where.threads, result, where.memory)
-        features = data["features"]
         with steps.computing(where) as limits:
+            features = as_anomalies(data, where.memory)["features"]
             estimator = from_dataset(result).set_params(**limits)
             steps.allow_ragged(estimator, reading, data)
             if (trims := hasattr(estimator, "trim_limit_")) or to.distances:
@@ -83,9 +84,11 @@ def predict(
 
         k, flat = result.sizes["cluster"], written["labels"].data.ravel()
         skipped, *sizes = da.bincount(flat + 1, minlength=k + 1).compute().tolist()
+        failed = int((~written["selected"]).sum()) if "selected" in written.coords else None
         summary = Summary(
             n_samples=flat.size,
-            n_skipped=skipped - (trimmed or 0),
+            n_skipped=skipped - (trimmed or 0) - (failed or 0),
+            n_filtered=failed,
             n_trimmed=trimmed,
             n_features=features.sizes["feature"],
             n_clusters=k,

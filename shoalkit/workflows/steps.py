@@ -22,6 +22,11 @@ from shoalkit.workflows.outputs import Outputs
 
 # The most that one of Dask's tasks holds. Writing a 64 MiB shard was measured to take 400 MB.
 TASK_BYTES = 6 * store.SHARD_BYTES
+CLIMATOLOGIES = {
+    "mean": "the mean over time",
+    "month": "each calendar month's mean",
+    "dayofyear": "the mean for each day of the year",
+}
 
 
 @contextmanager
@@ -113,4 +118,9 @@ def about_input(data: xr.Dataset) -> dict[str, Any]:
     if len(left_out) > MOST_LISTED_FEATURES:
         left_out, notes = {}, [*notes, f"{len(left_out):,} columns were left out"]
     used = used if len(used) <= MOST_LISTED_FEATURES else None
-    return {"columns": used, "left_out": left_out, **roles, "notes": notes}
+    if rule := data.attrs.get("anomalies"):
+        notes = [*notes, f"the values are anomalies from {CLIMATOLOGIES[rule]}"]
+    if data.attrs.get("area_weights"):
+        notes = [*notes, "cells are weighed by the cosine of their latitude"]
+    about = {"columns": used, "left_out": left_out, "where": data.attrs.get("where")}
+    return about | roles | {"notes": notes}

@@ -12,7 +12,7 @@ import xarray as xr
 from shoalkit.clustering.base.settings import plain
 from shoalkit.clustering.base.stored import from_dataset
 from shoalkit.errors import InputError
-from shoalkit.io.data import open_result, read
+from shoalkit.io.data import as_anomalies, open_result, read
 from shoalkit.io.files import Paths
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output.export import DISTANCES
@@ -42,12 +42,13 @@ def update(
         result = open_result(path)
         estimator = _estimator(result, path, kind, settings)
         batches = result.attrs.get("batches") or [_batch(result.attrs["fingerprint"], result)]
-        if not reading.weight and (weight := result.attrs["columns"].get("weight")):
+        if not reading.weight and (weight := result.attrs.get("columns", {}).get("weight")):
             reading = replace(reading, weight=weight)
         data = read(inputs, reading, outputs.scratch, where.threads, result, where.memory)
         if measures := to.distances or "distance" in result.data_vars:
             steps.check_distances(estimator, data)
         with steps.computing(where) as limits:
+            data = as_anomalies(data, where.memory)
             # A result of format 1 stretches every series, but an outage must not add clusters.
             if (
                 hasattr(estimator, "ragged")
@@ -73,7 +74,7 @@ def update(
             model = estimator.to_dataset()
             if "feature" in result.coords:
                 model = model.assign_coords(feature=result["feature"].variable)
-            written = outputs.write(model.merge(_appended(result, new, path)))
+            written = outputs.write(model.merge(_appended(result, new, path), compat="override"))
 
         summary = Summary.of(kind, estimator.summary() | steps.about_input(data))
         summary.n_added = new["labels"].size
@@ -132,6 +133,13 @@ def _appended(result: xr.Dataset, new: xr.Dataset, path: str) -> xr.Dataset:
     for name in DISTANCES:
         if name in new.data_vars and name not in old:
             old[name] = xr.full_like(old["labels"], np.nan, new[name].dtype)
+    if ("selected" in old.coords) != ("selected" in new.coords):  # only one side had a cut
+        old, new = (
+            part.assign_coords(
+                selected=part.get("selected", xr.ones_like(part["labels"], bool)).variable
+            )
+            for part in (old, new)
+        )
     if ("id" in old) != ("id" in new):
         raise InputError(f"{path} and the new rows must both have an --id, or neither")
     if "id" in old and old["id"].dtype != new["id"].dtype:
@@ -140,6 +148,6 @@ def _appended(result: xr.Dataset, new: xr.Dataset, path: str) -> xr.Dataset:
     if old["labels"].dims != dims:
         raise InputError(f"{path} has rows along {old['labels'].dims}, not along {dims}")
     try:
-        return xr.concat([old, new], dims[0], join="exact")
+        return xr.concat([old, new], dims[0], coords="minimal", compat="override", join="exact")
     except ValueError as error:
         raise InputError(f"the new rows do not continue those in {path}: {error}") from None

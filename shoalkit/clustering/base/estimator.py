@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -18,7 +18,7 @@ from shoalkit.clustering.base.checkpoint import Checkpoint
 from shoalkit.clustering.base.first_pass import Scanner, Statistics, first_pass
 from shoalkit.clustering.base.fit import Fit
 from shoalkit.clustering.selection.result import KChoice
-from shoalkit.errors import InputError
+from shoalkit.errors import InputError, no_row_passes
 from shoalkit.features import Features
 from shoalkit.progress import show_progress, stage
 from shoalkit.resources import limit_threads
@@ -58,13 +58,13 @@ class Clusterer(ClusterMixin, BaseEstimator):
         "sizes_": ("sizes", ("cluster",)),
     }
     _stored_values: ClassVar[tuple[str, ...]] = (
-        *("n_samples_", "n_skipped_", "seed_", "fingerprint_"),
+        *("n_samples_", "n_skipped_", "n_filtered_", "seed_", "fingerprint_"),
         *("k_scores_", "k_at_edge_", "worker_seconds_", "moves_"),
     )
 
-    # Only a model that is loaded from a result has these.
+    # A model that is loaded from a result has these, and one fitted on xarray the second.
     _format_1: ClassVar[bool] = False  # that format matched coordinates by position
-    _encoder: ClassVar[Any] = None  # makes features of a table's original columns
+    _origin: ClassVar[Any] = None  # the `io.origin.Origin` of its data
 
     _: KW_ONLY
     k_range: tuple[int, int] | None = None
@@ -121,6 +121,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
             "seed": self.seed_,
             "scores": self.scores_,
         }
+        if hasattr(self, "n_filtered_"):
+            summary["n_filtered"] = self.n_filtered_
         if hasattr(self, "k_scores_"):
             summary |= {"k_scores": self.k_scores_, "k_at_edge": self.k_at_edge_}
         return summary
@@ -145,6 +147,11 @@ class Clusterer(ClusterMixin, BaseEstimator):
         model: Any = copy(self) if update else self._unfitted()
         data = model._like_fitted(X) if update else model._as_data(X)
         model._check_data(data)
+        if data.labelled is not None and not update:
+            from shoalkit.io.origin import Origin
+
+            model._origin = Origin.of_data(X, self.feature_dim, data.layout.features)
+        n_filtered = _count_filtered(data)
         checkpoint = Checkpoint(None if update else self.checkpoint)
         resumed = bool(checkpoint.about)
         seed = self.seed_ if update else self._choose_seed(checkpoint)
@@ -165,7 +172,9 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
         model.n_clusters_ = len(model.cluster_centers_)
         model.n_samples_ += stats.n_rows
-        model.n_skipped_ += stats.n_skipped
+        model.n_skipped_ += stats.n_skipped - (n_filtered or 0)
+        if n_filtered is not None:
+            model.n_filtered_ = getattr(model, "n_filtered_", 0) + n_filtered
         model.fingerprint_, model.resumed_ = stats.fingerprint, resumed
         model.worker_seconds_, model.moves_ = runtime.busy, runtime.moves
         self.__dict__ = model.__dict__
@@ -179,7 +188,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         """A copy without an earlier fit, as not every fit sets every attribute."""
         model = copy(self)
         for name in vars(self):
-            if name in ("_encoder", "_format_1") or (name.endswith("_") and name[0] != "_"):
+            if name in ("_origin", "_format_1") or (name.endswith("_") and name[0] != "_"):
                 delattr(model, name)
         return model
 
@@ -219,7 +228,9 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def _like_fitted(self, X: Any) -> Data:
         """New data, with the features of the fit in their order."""
         check_is_fitted(self)
-        data = self._as_data(self._encoder(X) if self._encoder else X, self._locate)
+        data = self._as_data(self._origin.replay(X) if self._origin else X, self._locate)
+        if self._origin and "where" in self._origin.attrs:
+            data.layout = replace(data.layout, filtered=True)
         self._check_width(data)
         return data
 
@@ -319,3 +330,14 @@ class Clusterer(ClusterMixin, BaseEstimator):
         tags.input_tags.allow_nan = self.missing != "error"
         tags.input_tags.sparse = self._takes_sparse
         return tags
+
+
+def _count_filtered(data: Data) -> int | None:
+    """How many rows failed the cut of `open_data`, if there was one."""
+    if data.labelled is None or "selected" not in data.labelled.coords:
+        return None
+    rows = {dim: data.labelled.sizes[dim] for dim in data.labelled.dims[:-1]}
+    selected = data.labelled["selected"].variable.set_dims(rows)
+    if not (passed := int(selected.sum().values)):
+        raise no_row_passes()
+    return selected.size - passed

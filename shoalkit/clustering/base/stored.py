@@ -11,6 +11,8 @@ from shoalkit.clustering.base.estimator import Clusterer
 from shoalkit.clustering.base.settings import plain
 from shoalkit.errors import InputError
 from shoalkit.features import Features
+from shoalkit.io.origin import Origin
+from shoalkit.io.output.netcdf import ResultDataset
 
 
 def to_dataset(estimator: Clusterer) -> xr.Dataset:
@@ -28,13 +30,12 @@ def to_dataset(estimator: Clusterer) -> xr.Dataset:
         "scores": estimator.scores_,
         **{key[:-1]: plain(fitted[key]) for key in estimator._stored_values if key in fitted},
     }
-    if encoding := getattr(estimator._encoder, "encoding", None):
-        attrs["encoding"] = encoding
     try:
         variables |= estimator._projection()
     except Exception as error:  # only a plot needs it, so it is no reason to lose the fit
         warnings.warn(f"the result has no projection: {error!r}", stacklevel=3)
-    return xr.Dataset(variables, coords, attrs)
+    result = ResultDataset(variables, coords, attrs)
+    return estimator._origin.added_to(result, estimator._features) if estimator._origin else result
 
 
 def from_dataset(result: xr.Dataset) -> Any:
@@ -53,9 +54,6 @@ def from_dataset(result: xr.Dataset) -> Any:
         estimator.labels_ = result["labels"]
     if "grid" in attrs:
         estimator.feature_dim = attrs["grid"]["feature_dim"]
-    if "encoding" in attrs:
-        from shoalkit.io.tables.frames import FrameEncoder
-
-        estimator._encoder = FrameEncoder(attrs["encoding"])
+    estimator._origin = Origin.of_store(result)
     estimator._restore(result)
     return estimator

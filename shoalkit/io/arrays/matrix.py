@@ -107,6 +107,14 @@ def described(
                 values.astype(np.dtypes.StringDType()) if values.dtype.kind in "OSU" else values
             )
             arrays[key], axes[key] = from_memory(values), samples[: values.ndim]
+    for name in sorted(set(filter(None, map(finder.named, request.tested))) - set(arrays)):
+        values = np.asarray(load(name))
+        values = values.ravel() if values.size in values.shape else values
+        if values.shape != tuple(sizes[dim] for dim in samples[: values.ndim]):
+            raise InputError(f"--where: {name!r} does not have one value for each row", "where")
+        text = values.dtype.kind in "OSU"
+        arrays[name] = from_memory(values.astype(np.dtypes.StringDType()) if text else values)
+        axes[name] = samples[: values.ndim]
     found = Variables.from_arrays(source, arrays, axes)
     if names is not None:
         found.described = found.described.assign_coords({dims[-1]: names})

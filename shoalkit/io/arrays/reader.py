@@ -10,17 +10,21 @@ import xarray as xr
 from shoalkit.errors import InputError
 from shoalkit.features import Features, default_feature_dim
 from shoalkit.io import sparse
+from shoalkit.io.arrays import select
 from shoalkit.io.arrays.join import is_time, join
 from shoalkit.io.arrays.screen import screened
 from shoalkit.io.arrays.variables import UNNAMED, Variables, open_variables
 from shoalkit.io.files import InputFile, listed
 from shoalkit.io.options import ReadOptions, check_width
+from shoalkit.io.origin import KEPT_STEPS, Origin, grid_attrs, grid_coords, stacked
 from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, match_columns
 from shoalkit.io.tables.dialect import unique_names
 from shoalkit.missing import check_rows
 
 # How a store of ours was made.
 ABOUT = ("source", "source_rows", "notes", "columns", "encoding", "grid", "marks")
+ABOUT += ("grid_attrs", *KEPT_STEPS)  # type: ignore[assignment]
+TESTED = "where:"  # before the name of a variable that is read for --where alone
 MAX_FEATURES = 2**21  # two variables on a global grid of a quarter degree
 
 
@@ -41,15 +45,20 @@ def open_arrays(
     choice.find_dims(series)
     parts = [choice.open(file, memory) for file in files]
     names = [source.name for source in sources]
-    data = choice.arrange(join(sparse.alike(parts), names, choice.dims) if parts[1:] else parts[0])
-    data = _choose(data, options, fitted)
+    data = join(sparse.alike(parts), names, choice.dims) if parts[1:] else parts[0]
+    origin = Origin.of_store(choice.found) if choice.ours else Origin()
+    origin.coords |= grid_coords(data, [dim for dim in choice.dims if dim != "variable"])
+    if options.area_weights and not data.attrs.get("area_weights"):
+        data = select.with_area_weights(data, choice.dims).assign_attrs(area_weights=True)
+    data = _choose(choice.select(choice.arrange(data)), options, fitted)
+    data = select.weighed_by_area(select.only_selected(data) if choice.cut else data)
     # Our stores were screened as they were made. Fits of release 0.1.0 took marks for values.
     if "marks" not in data.attrs and (not fitted or "marks" in fitted.attrs):
         data["features"] = screened(data, options, fitting=not (fitted or choice.ours))
     if options.dtype:
         data["features"] = data["features"].astype(options.dtype)
     marks = options.with_marks(data.attrs.get("marks", options.marks())).marks()
-    return data.assign_attrs(source=names, marks=marks)
+    return origin.attached(data.assign_attrs(source=names, marks=marks))
 
 
 class _Choice:
@@ -64,6 +73,12 @@ class _Choice:
         self.file, self.options, self.grid = files[0], options, grid
         self.found = found = self.file.described
         self.ours = "shoalkit_kind" in found.attrs
+        # A store that was made with a cut may lack its columns, and needs only what is added.
+        self.done, text = found.attrs.get("where") if self.ours else None, options.where or "true"
+        text = "true" if text == self.done else text
+        if text.startswith(before := f"({self.done}) and ("):
+            text = text.removeprefix(before).removesuffix(")")
+        self.cut = options.but({"where": text}).cut
         usual = grid.get("var", [])
         self.asked = asked or (usual if all(name in found for name in usual) else [])
         # A file of one time step may keep its time as a scalar, which joining makes a dimension.
@@ -150,6 +165,14 @@ class _Choice:
                     f"--{role}: {name!r} is not on the dimensions {listed(list(rows))}", role
                 )
             data[role] = file.role(name, role).variable.set_dims(rows)
+        if self.ours and "selected" in found.variables:
+            data.coords["selected"] = file.lazy("selected").variable
+        finder = Finder(list(map(str, found.variables)))
+        for name in filter(None, map(finder.named, self.cut.columns if self.cut else ())):
+            if name not in data.coords:
+                if not set(found[name].dims) <= set(rows):
+                    raise select.off_the_rows(name)
+                data[TESTED + name] = file.role(name, "label").variable.set_dims(rows)
         if self.ours:
             data.attrs = {key: found.attrs[key] for key in ABOUT if key in found.attrs}
         data = data.rename({old: new for old, new in renamed.items() if old != new})
@@ -162,6 +185,7 @@ class _Choice:
             stored = [dim for dim in dims if dim != "variable"] or ["feature"]
             about["grid"] = {"var": self.names, "feature_dim": stored if stored[1:] else stored[0]}
             if stored != ["feature"]:
+                about["grid_attrs"] = grid_attrs(self.found, [*self.names, *stored])
                 about["notes"] = [f"the features are {listed(self.names)} along {listed(stored)}"]
         rows = [dim for dim in data["features"].dims if dim not in dims]
         plain = {dim: f"dim_{axis}" if rows[1:] else "sample" for axis, dim in enumerate(rows)}
@@ -170,14 +194,24 @@ class _Choice:
             check_width("the input", prod(data.sizes[dim] for dim in dims), MAX_FEATURES)
             axes = {dim: f"axis_{str(dim).split('_')[2]}" for dim in dims if _unnamed(dim)}
             data, dims = data.rename(axes), [axes.get(dim, dim) for dim in dims]
-            # Only the dimensions' own coordinates say which feature is which.
-            others = [n for n in data.coords if set(data[n].dims) & set(dims) and n not in dims]
-            data = data.drop_vars([name for name in others if name != "units"])
-            data = data.assign_coords({dim: data[dim] for dim in dims})
-            data = data.stack(feature=dims, create_index=False)
-        elif dims != ["feature"]:
-            data = data.rename({dims[0]: "feature"})
+        data = data if dims == ["feature"] else stacked(data, dims)
         return data.transpose(..., "feature").assign_attrs(about)
+
+    def select(self, data: xr.Dataset) -> xr.Dataset:
+        """With the coordinate `selected`, while columns that are not clustered are still there."""
+        if not self.cut:
+            return data
+        if varying := [name for name in self.cut.columns if name in self.dims]:
+            raise select.off_the_rows(varying[0])
+        tested = [str(name) for name in data if str(name).startswith(TESTED)]
+        beside = {name.removeprefix(TESTED): data[name].variable for name in tested}
+        stored = data.attrs.get("columns", {})
+        beside |= {stored[role]: data[role].variable for role in self.roles if role in stored}
+        names = _names(data) or stored.get("used") or list(map(str, range(data.sizes["feature"])))
+        passed, text = select.selection(self.cut, data["features"], names, beside), self.cut.text
+        if self.done:
+            passed, text = passed & data["selected"].variable, f"({self.done}) and ({text})"
+        return data.drop_vars(tested).assign_coords(selected=passed).assign_attrs(where=text)
 
 
 def _unnamed(dim: Hashable) -> bool:

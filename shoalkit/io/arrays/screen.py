@@ -24,7 +24,7 @@ def screened(data: xr.Dataset, options: ReadOptions, fitting: bool) -> xr.DataAr
     if sparse.is_sparse(features):  # columns that are mostly 0 have no usual range to judge by
         return features
     array, not_na = features.data, numbers(options.not_na)
-    small = array.size <= store.BLOCK_VALUES
+    small, cuts = array.size <= store.BLOCK_VALUES, "selected" in features.coords
     if not small:
         guard = partial(_guarded, names=names, not_na=not_na)
         features = features.copy(data=array.map_blocks(guard, meta=array, token="screen"))
@@ -37,7 +37,8 @@ def screened(data: xr.Dataset, options: ReadOptions, fitting: bool) -> xr.DataAr
         if len(rows) > 1:
             refuse_rounding(extremes.low, extremes.high, names)
         # Counting all gaps costs a pass, so it is done only if the first rows have many.
-        real, incomplete, _ = _count_missing(head)
+        selected = features["selected"][tuple(map(slice, head.shape[:-1]))] if cuts else True
+        real, incomplete, _ = _count_missing(head, np.asarray(selected))
         if 2 * incomplete > real and not options.allow_missing:
             check_missing(features)
     return features
@@ -57,14 +58,15 @@ def check_missing(features: xr.DataArray) -> None:
         masked = features.isnull().all(features.dims[:-1]).values
         features = features if masked.all() else features.isel(feature=~masked)
     count = sparse.count_missing if sparse.is_sparse(features) else _count_missing
-    rows, incomplete, missing = dask.compute(*count(features.data))
+    selected = features["selected"].data if "selected" in features.coords else np.True_
+    rows, incomplete, missing = dask.compute(*count(features.data, selected))
     described = Features.of_xarray(features)
     refuse_mostly_missing(rows, incomplete, missing, lambda j: described.title(j).strip("'"))
 
 
-def _count_missing(values: Any) -> tuple[Any, Any, Any]:
+def _count_missing(values: Any, selected: Any) -> tuple[Any, Any, Any]:
     gaps = np.isnan(values)
     # A wholly masked grid cell, such as land in a map of the sea, is no row at all.
-    real = ~gaps.all(axis=-1, keepdims=True) | (values.ndim == 2)
+    real = (~gaps.all(axis=-1, keepdims=True) | (values.ndim == 2)) & selected[..., None]
     gaps = gaps & real
     return real.sum(), gaps.any(axis=-1).sum(), gaps.sum(axis=tuple(range(values.ndim - 1)))

@@ -15,6 +15,7 @@ import xarray as xr
 from pyarrow import csv
 
 from shoalkit.errors import InputError
+from shoalkit.io.output import netcdf
 from shoalkit.io.output.store import FORMAT, attributes, without_secrets
 from shoalkit.io.tables.cells import PLAIN_NUMBER, matches
 from shoalkit.words import printable
@@ -30,6 +31,8 @@ def is_table(path: str | Path) -> bool:
 
 def is_ours(path: Path) -> bool:
     """Whether we wrote this store or table, and so may replace it."""
+    if netcdf.is_netcdf(path) and path.is_file():
+        return "shoalkit_kind" in netcdf.attributes(path)
     if path.is_dir() or not is_table(path):
         return not is_table(path) and "shoalkit_kind" in attributes(path)
     if path.suffix.lower() == ".csv":

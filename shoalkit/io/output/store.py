@@ -129,14 +129,17 @@ class _Appender:
 
 def seal(path: Path, kind: str, attrs: dict[str, Any]) -> None:
     """Mark a store as complete. Without this mark, nothing takes it for one of ours."""
-    libraries = {name: version(name) for name in ("numpy", "numba", "dask", "xarray", "zarr")}
-    stamp: dict[str, Any] = {"shoalkit_format": FORMAT, "shoalkit_kind": kind}
-    versions = {"shoalkit": __version__, **libraries}
-    zarr.open_group(path).attrs.update(without_secrets(attrs) | stamp | {"versions": versions})
+    zarr.open_group(path).attrs.update(stamped(kind, attrs))
     with warnings.catch_warnings():
         # xarray asks for consolidated metadata, which zarr 3 has yet to make a standard.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         zarr.consolidate_metadata(path)
+
+
+def stamped(kind: str, attrs: dict[str, Any]) -> dict[str, Any]:
+    libraries = {name: version(name) for name in ("numpy", "numba", "dask", "xarray", "zarr")}
+    stamp: dict[str, Any] = {"shoalkit_format": FORMAT, "shoalkit_kind": kind}
+    return without_secrets(attrs) | stamp | {"versions": {"shoalkit": __version__, **libraries}}
 
 
 def without_secrets(attrs: dict[str, Any]) -> dict[str, Any]:
@@ -157,14 +160,18 @@ def attributes(path: Path) -> dict[str, Any]:
         return {}
 
 
-def check(source: InputFile, node: zarr.Group | zarr.Array, names: Iterable[str]) -> None:
-    """Refuse a store of ours with a later format, or with absent chunks, which zarr fills in."""
-    found = node.attrs.get("shoalkit_format")
+def check_format(source: InputFile, attrs: Any) -> None:
+    found = attrs.get("shoalkit_format")
     if found is not None and not (isinstance(found, int) and found <= FORMAT):
         raise InputError(
             f"{source.name} has format {found!r}, and this release reads up to {FORMAT}; "
             "upgrade shoalkit"
         )
+
+
+def check(source: InputFile, node: zarr.Group | zarr.Array, names: Iterable[str]) -> None:
+    """Refuse a store of ours with a later format, or with absent chunks, which zarr fills in."""
+    check_format(source, node.attrs)
     listable = "http" not in source.fs.protocol
     for name in names:
         array = node[name] if isinstance(node, zarr.Group) else node

@@ -71,6 +71,14 @@ class Batch:
             if pa.types.is_dictionary(column.type):
                 self.columns[name] = column.dictionary_decode()
 
+    def filtered(self, selected: np.ndarray) -> "Batch":
+        """Some of the rows, which still know their places in the file."""
+        places, mask = np.flatnonzero(selected), pa.array(selected)
+        columns = {name: column.filter(mask) for name, column in self.columns.items()}
+        return replace(
+            self, columns=columns, rows=len(places), locate=lambda i: self.locate(int(places[i]))
+        )
+
     def text(self, name: str) -> pa.Array:
         """The cells as they are written, without the spaces around them."""
         column = self.columns[name]

@@ -61,12 +61,16 @@ class ColumnarTable:
             self.places |= {f"{name}[{place}]": (key, place) for place in places}
         self.names = list(self.places)
         finder = Finder(self.names)
-        for given in request.features:
+        for given in [*request.features, *request.tested]:
             if (found := finder.named(given)) and self._varies(found):
                 raise InputError(
                     f"{source.name}: {found!r} holds lists of varying length; "
                     f"pick one value, such as '{found}[0]'"
                 )
+        # Naming one of a list's values in --where does not make it a feature.
+        tested = {finder.named(name) for name in request.tested} - {None}
+        tested -= {finder.named(name) for name in request.features}
+        self.only_tested = [n for n in tested if n and self.lengths[self.places[n][0]] == VARYING]
         if self.selective and request.features:
             self._offer_only(finder, request.mentioned, options.columns)
 

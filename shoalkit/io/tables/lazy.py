@@ -12,6 +12,7 @@ import pyarrow as pa
 import xarray as xr
 from numpy.lib.recfunctions import structured_to_unstructured
 
+from shoalkit.io.arrays.select import only_selected
 from shoalkit.io.chunks import from_chunks
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
@@ -25,7 +26,11 @@ TILE_VALUES = 2**17  # columns become rows within the processor's cache
 
 
 def open_lazily(
-    tables: Iterable[ColumnarTable], names: list[Any], attrs: dict[str, Any], options: ReadOptions
+    tables: Iterable[ColumnarTable],
+    names: list[Any],
+    attrs: dict[str, Any],
+    options: ReadOptions,
+    cut: Any,
 ) -> xr.Dataset | None:
     """The dataset that `names` and `attrs` plan, or None if it is small or has to be copied."""
     columns = attrs["columns"]
@@ -34,6 +39,7 @@ def open_lazily(
     if "encoding" in attrs or "empty" in columns["left_out"].values():
         return None
     wanted, parts, counts, narrow = [*used, *roles.values()], [], [], True
+    wanted += [name for name in cut.wanted if name not in wanted] if cut else []
     carried: dict[str, list[np.dtype]] = {role: [] for role in roles}
     for table in tables:
         counts.append([table.source.name, table.rows])
@@ -56,7 +62,12 @@ def open_lazily(
         kind = np.dtype(object) if mixed else np.result_type(*carried[role])
         readers = [partial(part.role, role, name, kind) for part in parts]
         variables[role] = "sample", from_chunks(readers, lengths, [], np.empty(0, kind))
-    return xr.Dataset(variables, {"feature": names}, attrs | {"source_rows": counts})
+    data = xr.Dataset(variables, {"feature": names}, attrs | {"source_rows": counts})
+    if not cut:
+        return data
+    readers = [partial(part.selected, cut) for part in parts]
+    selected = from_chunks(readers, lengths, [], np.empty(0, bool))
+    return only_selected(data.assign_coords(selected=("sample", selected)))
 
 
 def is_large(rows: int, width: int) -> bool:
@@ -142,6 +153,12 @@ class _Rows:
         if np.ma.isMaskedArray(values):
             return np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
         return values
+
+    def selected(self, cut: Any) -> np.ndarray:
+        if not cut.wanted:
+            return np.full(self.stop - self.start, cut.on_arrays())
+        pieces = self.table.read(cut.wanted, self.start, self.stop)
+        return np.concatenate([cut(self.table.batch(cut.wanted, *piece)) for piece in pieces])
 
     def role(self, role: str, name: str, dtype: np.dtype) -> np.ndarray:
         pieces = self.table.read([name], self.start, self.stop)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import xarray as xr
 
 from shoalkit.budget import Budget
-from shoalkit.errors import InputError
+from shoalkit.errors import InputError, no_row_passes
 from shoalkit.io.files import InputFile, listed
 from shoalkit.io.options import PRESETS, ReadOptions, check_width
 from shoalkit.io.output.store import BLOCK_VALUES, SHARD_BYTES, seal, write_rows
@@ -106,6 +106,8 @@ class TableReader:
                 self.kinds[name] = "row numbers"
         categorical = Finder(first.names).many(options.categorical, "categorical")
         self.kinds |= dict.fromkeys(categorical, "category")
+        self.kinds |= dict.fromkeys(getattr(first, "only_tested", ()), "not chosen")
+        self.cut = cut.among(first.names) if (cut := options.cut) else None
         self._index_kinds = {name: head.kind(name) for name in first.names if name in first.index}
         # The narrowest types that have held every value so far.
         self.dtypes = {"features": options.dtype or "float32", "label": "int64", "id": "int64"}
@@ -144,7 +146,7 @@ class TableReader:
             self.sources[1:] or is_large(self.first.rows, len(names))
         ):
             tables: Any = self._tables()
-            if lazy := open_lazily(tables, names, attrs, self.options):
+            if lazy := open_lazily(tables, names, attrs, self.options, self.cut):
                 return lazy.assign_attrs(notes=self.notes)
         while True:
             try:
@@ -169,7 +171,8 @@ class TableReader:
         features = (("sample", "feature"), values.astype(self.options.dtype or values.dtype, "C"))
         attrs = attrs | self._about_files()
         variables = {role: ("sample", column) for role, column in whole.items()}
-        return xr.Dataset({"features": features, **variables}, {"feature": names}, attrs)
+        data = xr.Dataset({"features": features, **variables}, {"feature": names}, attrs)
+        return data.set_coords("selected") if self.cut else data
 
     def _about_files(self) -> dict[str, Any]:
         pairs = zip(self.sources, self._counts, strict=True)
@@ -188,6 +191,7 @@ class TableReader:
         columns |= {"named": first.named, "table": True, "ragged": self.options.ragged}
         attrs: dict[str, Any] = {"source": [s.name for s in self.sources]}
         attrs["marks"] = self.options.marks()
+        attrs |= {"where": self.cut.text} if self.cut else {}
         attrs |= {"columns": columns} | ({"encoding": encoding} if encoding else {})
         if encoding:
             return encode.feature_names(encoding), attrs
@@ -197,11 +201,20 @@ class TableReader:
         kinds = {name: self._index_kinds.get(name, self.kinds[name]) for name in columns["used"]}
         kinds = {name: "number" if kind == "row numbers" else kind for name, kind in kinds.items()}
         text = [name for name, kind in kinds.items() if kind != "number"]
-        with closing(self._map(lambda batch: batch, list(kinds), text, "Surveying")) as batches:
-            encoding, left_out = encode.learn(batches, kinds, self.options)
+        with closing(self._map(self._passing, list(kinds), text, "Surveying")) as found:
+            batches = (batch for batch, _ in found if batch.rows)
+            if (first := next(batches, None)) is None:
+                raise no_row_passes(self.options.where)
+            encoding, left_out = encode.learn(chain([first], batches), kinds, self.options)
         columns["used"] = [entry["column"] for entry in encoding]
         columns["left_out"] |= left_out
         return encoding
+
+    def _passing(self, batch: Batch) -> tuple[Batch, np.ndarray | None]:
+        """The rows that pass the cut, and which those are. The others' cells are not looked at."""
+        if not self.cut:
+            return batch, None
+        return batch.filtered(selected := self.cut(batch)), selected
 
     def _parts(
         self, columns: dict[str, Any], encoding: encode.Encoding | None
@@ -215,21 +228,29 @@ class TableReader:
         text = [used[i] for i, entry in enumerate(encoding or ()) if entry["kind"] != "number"]
 
         numeric = [name for name in used if name not in text]
+        width = len(encode.feature_names(encoding)) if encoding else len(used)
 
-        def convert(batch: Batch) -> tuple[Part, np.ndarray | None, Extremes]:
+        def convert(batch: Batch) -> tuple[Part, np.ndarray | None, Extremes | None]:
             seen = {name: batch.kind(name, 100) for name in watched}
             news = {n: k for n, k in seen.items() if k == "number" or was[n] == "empty" != k}
             if news := {n: k for n, k in news.items() if _is_proof(batch, n, was[n])}:
                 raise _WrongGuess(kinds=news)
-            features = _stacked(batch, numeric)
+            kept, selected = self._passing(batch)
+            part = {role: self._carry(batch, role, name, selected) for role, name in roles.items()}
+            part |= {} if selected is None else {"selected": selected}
+            if not kept.rows:
+                return part | {"features": np.full((batch.rows, width), np.nan, "f4")}, None, None
+            features = _stacked(kept, numeric)
             extremes = Extremes.of(features)
             for j in np.flatnonzero(np.isinf(extremes.low) | np.isinf(extremes.high)):
                 problem = "is infinite; pass --na if it marks a missing value"
-                raise BadCell(batch, numeric[j], int(np.isinf(features[:, j]).argmax()), problem)
-            features = encode.apply(batch, used, encoding) if encoding else features
-            carried = {role: self._carry(batch, role, name) for role, name in roles.items()}
+                raise BadCell(kept, numeric[j], int(np.isinf(features[:, j]).argmax()), problem)
+            features = encode.apply(kept, used, encoding) if encoding else features
             gaps = np.isnan(features)
-            return {"features": features, **carried}, gaps if gaps.any() else None, extremes
+            if selected is not None:
+                passed, features = features, np.full((batch.rows, width), np.nan, features.dtype)
+                features[selected] = passed
+            return {"features": features, **part}, gaps if gaps.any() else None, extremes
 
         wanted = list(dict.fromkeys([*used, *roles.values(), *watched]))
         as_text = [*text, *watched, *(roles[role] for role in roles if self._is_text(role))]
@@ -239,12 +260,17 @@ class TableReader:
         extremes: Any = None
         with closing(self._map(convert, wanted, as_text, "Parsing", shrink)) as results:
             for part, gaps, more in results:
-                extremes = extremes + more if rows else more
-                rows += len(part["features"])
+                if more is not None:
+                    extremes = extremes + more if rows else more
+                    rows += more.rows
                 if gaps is not None:
                     incomplete += int(gaps.any(axis=1).sum())
                     missing += gaps.sum(axis=0)
                 yield part
+        if not rows:
+            if self.fitted:
+                return
+            raise no_row_passes(self.options.where)
         if not self.fitted or "marks" in self.fitted.attrs:  # older fits took marks for values
             extremes.refuse_sentinels(numeric, numbers(self.options.not_na))
         if not self.fitted and rows > 1:
@@ -255,12 +281,14 @@ class TableReader:
     def _is_text(self, role: str) -> bool:
         return role == "id" or self.dtypes.get(role) == "str"
 
-    def _carry(self, batch: Batch, role: str, name: str) -> np.ndarray:
+    def _carry(self, batch: Batch, role: str, name: str, selected: Any) -> np.ndarray:
         """A column that is kept beside the features, without changing any of its values."""
         if role == "weight":
             weights = batch.numbers(name)
-            if (bad := ~((weights >= 0) & (weights < np.inf))).any():
-                raise BadCell(batch, name, int(bad.argmax()), "is not a weight, which is 0 or more")
+            if selected is not None:  # a row that fails the cut need not have a weight
+                weights = np.where(selected | np.isfinite(weights), weights, 0)
+            if (bad := ~np.isfinite(weights)).any():
+                raise BadCell(batch, name, int(bad.argmax()), "is not a weight, which is a number")
             return weights
         dtype = self.dtypes[role]
         if dtype == "str":
@@ -316,6 +344,10 @@ class TableReader:
         self, work: Callable[[Batch], T], wanted: list, text: list, title: str, shrink: int = 1
     ) -> Generator[T, None, None]:
         """Parse and work on batches in threads, a few ahead of the caller, and in order."""
+
+        if self.cut:
+            wanted = list(dict.fromkeys([*wanted, *self.cut.wanted]))
+            text = [*text, *self.cut.wanted_as_text]
 
         def run(parse: Callable[[], Batch]) -> tuple[int, T | None]:
             batch = parse()

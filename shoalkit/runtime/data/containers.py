@@ -41,7 +41,8 @@ def as_data(X: Any, feature_dim: Any = None, locate: Locate = lambda _: None) ->
 
         X = pyarrow.table(X).to_pandas()
     if _is(X, "xarray", "Dataset"):
-        X = X["features"] if "features" in X else _variables_as_features(X)
+        X = X["features"] if "features" in X else _variables_as_features(X, feature_dim)
+        feature_dim = "feature" if "variable" in X.coords and "feature" in X.dims else feature_dim
     if grid := _is(X, "xarray", "DataArray"):
         X = _features_last(X, feature_dim)
         features = Features.of_xarray(X, X.dims[-1])
@@ -116,10 +117,18 @@ def for_each_row(data: Data, values: Any, name: str) -> Any:
     return values.reshape(-1).astype(np.float64, copy=False)
 
 
-def _variables_as_features(dataset: Any) -> Any:
-    array = dataset.to_dataarray("feature").drop_attrs(deep=False)
+def _variables_as_features(dataset: Any, feature_dim: Any) -> Any:
+    """With `feature_dim`, the features are the variables that have it, at each of its places."""
+    dims = list(feature_dim) if isinstance(feature_dim, list | tuple) else [feature_dim]
+    if names := [name for name in dataset if set(dims) <= set(dataset[name].dims)]:
+        dataset = dataset[names]
+        if len(names) == 1:
+            return dataset[names[0]]
+    along = "variable" if names else "feature"
+    array = dataset.to_dataarray(along).drop_attrs(deep=False)
     units = [str(variable.attrs.get("units", "")) for variable in dataset.data_vars.values()]
-    return array.assign_coords(units=("feature", units)) if any(units) else array
+    array = array.assign_coords(units=(along, units)) if any(units) else array
+    return array.stack(feature=[along, *dims]) if names else array
 
 
 def _features_last(X: Any, feature_dim: Any) -> Any:

@@ -64,7 +64,10 @@ class Layout:
         self, rows: SparseRows, row: Callable[[int], str], missing: str
     ) -> np.ndarray:
         entries, complete = np.flatnonzero(~np.isfinite(rows.data)), np.ones(len(rows), bool)
-        if len(bad := entries if missing == "error" else entries[np.isinf(rows.data[entries])]):
+        strict = missing == "error"
+        if strict and self.filtered:  # a row that was not selected stores a NaN and no more
+            strict = bool((np.diff(rows.indptr)[rows.row_of(entries)] > 1).any())
+        if len(bad := entries if strict else entries[np.isinf(rows.data[entries])]):
             at = bad[0]
             raise self._refusal(row(int(rows.row_of(at))), rows.indices[at], rows.data[at])
         complete[rows.row_of(entries)] = False

@@ -207,7 +207,7 @@ def test_columns_are_chosen_and_accounted_for(read):
     with pytest.raises(InputError, match="line 2: 'x' in column 'kind'"):
         read(content, columns="kind")
     with pytest.raises(InputError, match=r"line 42.*not a weight"):
-        read(CLEAN + "1,2,-3\n", weight="c", drop="a")
+        read(CLEAN + "1,2,inf\n", weight="c", drop="a")
 
 
 def zipped(**members):
