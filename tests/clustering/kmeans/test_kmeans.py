@@ -30,7 +30,9 @@ def objective(X, centers, weights=1):
 
 def expected_failures(_):
     reason = "seeding draws rows, so repeating a row changes the draw and the clusters' numbering"
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
 
 
 @parametrize_with_checks(
