@@ -10,54 +10,46 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from operator import add
 from queue import SimpleQueue
-from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
 import psutil
-from distributed import Nanny, wait
+from distributed import Nanny
 
 from benchmarks.common import header, mixture, row
-from benchmarks.on_dask import in_turns, on_workers
-from shoalkit import KMeans, open_cluster
-from shoalkit.runtime.dask.runtime import DaskRuntime
+from shoalkit import open_cluster
 from shoalkit.runtime.start import start_runtime
 
 
-def cost_of_passes(run):
-    """This process's median CPU seconds and bytes in a pass. It hosts the scheduler too."""
-    costs, reduce = [], DaskRuntime.reduce
+def cost_of_a_pass(runtime, centers, sums_shape, passes):
+    """This process's median CPU seconds and bytes. It hosts the scheduler too."""
 
     def spent():
         traffic = psutil.Process().io_counters()
         return np.array([time.process_time(), traffic.read_chars + traffic.write_chars])
 
-    def counted(*arguments):
-        before, value = spent(), reduce(*arguments)
+    costs = []
+    for _ in range(passes + 1):
+        before = spent()
+        runtime.reduce("sums", lambda block: np.full(sums_shape, centers[0, 0]), np.add)
         costs.append(spent() - before)
-        return value
-
-    with patch.object(DaskRuntime, "reduce", counted):
-        run()
-    return np.median(costs[2:-1], axis=0)  # Lloyd passes only, and not the one that loads
+    return np.median(costs[1:], axis=0)
 
 
 def load(worker_counts):
-    def empty_passes():
-        with start_runtime(rows) as runtime:
-            for _ in range(100):
-                runtime.reduce("empty", lambda block: 1, add)
-
-    columns = "empty pass (ms)", "k=4,096 (ms)", "k=4,096 (MB)"
-    header("The driver's CPU time and traffic a pass, 131,072 x 384", "workers", *columns)
+    """Passes that carry Lloyd's messages and do no other work."""
+    columns = "k=8, d=28 (ms)", "k=4,096, d=384 (ms)", "the same (MB)"
+    header("The driver's CPU time and traffic a pass", "workers", *columns)
     for n in worker_counts:
         with open_cluster("local", threads=n, processes=n) as client:
             client.wait_for_workers(n)
-            rows = da.random.default_rng(0).random((2**17, 384), np.float32, chunks=(8192, -1))
-            wait(rows := rows.persist())
-            model = KMeans(4096, init=rows[::32].compute(), max_iter=6, tol=0)
-            seconds, traffic = cost_of_passes(partial(model.fit, rows))
-            row(n, 1e3 * cost_of_passes(empty_passes)[0], 1e3 * seconds, traffic / 1e6)
+            with start_runtime(da.ones((2_000_000, 1), chunks=125_000)) as runtime:
+                while len(runtime.busy) < min(n, runtime.n_blocks):
+                    runtime.expect(1000)
+                    runtime.reduce("start", lambda block: time.sleep(0.05) or 1, add)
+                small, _ = cost_of_a_pass(runtime, np.ones((8, 32)), (2, 8, 40), 30)
+                seconds, traffic = cost_of_a_pass(runtime, np.ones((4096, 384)), (2, 4096, 392), 5)
+            row(n, 1e3 * small, 1e3 * seconds, traffic / 1e6)
 
 
 def _proxy(listeners, delay):
@@ -94,6 +86,10 @@ def _proxy(listeners, delay):
 
 def latency(sizes, repeats):
     """Two workers that reach the scheduler, and are reached, only through the proxy."""
+    # Workers import this module too, and `load` starts many.
+    from benchmarks.on_dask import in_turns, on_workers
+    from shoalkit import KMeans
+
     context = multiprocessing.get_context("spawn")
     delay = context.RawValue("d", 0)
     with open_cluster("local", threads=1) as client, ExitStack() as stack:
