@@ -13,8 +13,8 @@ import numpy as np
 
 from shoalkit.runtime.balance.placement import shares
 
-CALL_SECONDS = 0.0005  # the driver's time for a call to a worker, from benchmarks/simulation.py
-# The rest are round figures, checked with that simulation and benchmarks/balance.py.
+CALL_SECONDS = 0.0005  # the driver's time for a call to a worker, from benchmarks/driver.py
+# The rest are round figures, checked with benchmarks/simulation.py and balance.py.
 HISTORY_PASSES = 8  # passes whose paces are remembered
 PACE_NOISE = 1.15  # the factor by which a pace seen in only two passes may be off
 MIN_SAVING = 0.02  # the share of a pass that a new placement must save
