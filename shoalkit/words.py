@@ -7,6 +7,7 @@ from unicodedata import east_asian_width
 
 from shoalkit.errors import InputError
 
+PLACE_DIGITS = 6  # of a coordinate in a name: all that float32 is sure of
 TITLES = {
     "calinski_harabasz": "Calinski-Harabasz",
     "davies_bouldin": "Davies-Bouldin",
@@ -42,10 +43,21 @@ def json_numbers(values: Any) -> list[Any]:
     return (values if finite.all() else np.where(finite, values, np.array(None))).tolist()
 
 
-def as_text(values: Any) -> Any:
+def to_spacing(values: Any) -> Any:
+    """Coordinates rounded to two digits of their spacing, so that 7.6e-06 on a grid reads as 0."""
+    import numpy as np
+
+    if values.dtype.kind != "f" or not 0 < (gap := np.diff(np.unique(values)).min(initial=1)) <= 1:
+        return values
+    return values.astype(float).round(max(1 - int(np.floor(np.log10(gap))), 2))
+
+
+def as_text(values: Any, digits: int | None = None) -> Any:
     """An array of labels as one of str: 2.0 as "2", and dates without a time of 00:00."""
     import numpy as np
 
+    if values.dtype.kind == "f" and digits:
+        return np.array([f"{value:z.{digits}g}" for value in values], object)
     if values.dtype.kind == "M":
         values = np.datetime_as_string(values, "auto")
     texts = (v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)

@@ -75,7 +75,9 @@ def _parts(labels: Any, truth: Any, weights: Any) -> Iterator[list[Any]]:
     def cut(arrays: Any, start: int, length: int) -> list[Any]:
         return [None if values is None else values[start : start + length] for values in arrays]
 
-    arrays = [None if values is None else flat(values) for values in (labels, truth, weights)]
+    arrays: list[Any] = [
+        None if values is None else flat(values) for values in (labels, truth, weights)
+    ]
     n = len(arrays[0])
     if truth is not None and len(arrays[1]) != n:
         raise InputError(f"there are {n:,} labels but {len(arrays[1]):,} known classes")

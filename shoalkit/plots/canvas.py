@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 import matplotlib as mpl
 import numpy as np
 from matplotlib.colors import hsv_to_rgb, to_rgba_array
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -120,6 +121,14 @@ def name_ticks(axis: Any, names: Sequence[object], most: int) -> None:
     axis.set_tick_params(length=3 * (step > 1))
 
 
+def time_axis(axes: Any, times: np.ndarray, ticks: int) -> None:
+    axes.margins(x=0)
+    if times.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=2, maxticks=ticks)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))
+
+
 def bars(axes: Any, names: Sequence[object], values: np.ndarray, style: str) -> None:
     """Horizontal bars from the top down, which leaves room for long names."""
     drawn = axes.barh(range(len(values)), values, 0.7, color=BLUE)
@@ -129,18 +138,22 @@ def bars(axes: Any, names: Sequence[object], values: np.ndarray, style: str) -> 
     axes.set(ylim=(len(values) - 0.4, -0.6), xlim=(0, 1.12 * values.max() or 1))
 
 
-def legend(figure: Plot, result: Result, missing: bool = False) -> None:
-    shown = [*result.largest(MOST_KEYS), *[-1] * missing]
-    figure.set_figheight(max(figure.get_figheight(), 0.5 + 0.2 * min(len(shown), 11)))
-    keys = [Patch(color=c) for c in colors(result.k)[shown]]
-    names = [str(j) if j >= 0 else "none" for j in shown]
-    title = result.cluster if result.k <= MOST_KEYS else f"largest {result.cluster}s"
+def legend(
+    figure: Plot, result: Result, missing: bool = False, below: bool = False, shown: Any = None
+) -> None:
+    most = result.k > MOST_KEYS and shown is None
+    shown = [*(result.largest(MOST_KEYS) if shown is None else shown), *[-1] * missing]
+    height, columns = figure.get_figheight(), 1 + len(shown) // 11
+    if below:
+        figure.set_figheight(height + 0.55 + 0.2 * columns)
+    else:
+        figure.set_figheight(max(height, 0.5 + 0.2 * min(len(shown), 11)))
     figure.legend(
-        keys,
-        names,
-        title=title,
-        loc="outside right upper",
-        ncols=1 + len(keys) // 11,
+        [Patch(color=c) for c in colors(result.k)[shown]],
+        [str(j) if j >= 0 else "none" for j in shown],
+        title=f"largest {result.cluster}s" if most else result.cluster,
+        loc="outside lower center" if below else "outside right upper",
+        ncols=11 if below else columns,
         handlelength=1,
     )
 

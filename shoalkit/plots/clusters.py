@@ -1,10 +1,9 @@
-"""What the clusters are: their sizes, their centres, and where their rows lie."""
+"""What the clusters are: their sizes, their centres and classes, and where their rows lie."""
 
 from collections.abc import Sequence
-from math import ceil
 
 import numpy as np
-import xarray as xr
+from matplotlib import colormaps
 
 from shoalkit.plots.canvas import (
     BLUE,
@@ -14,21 +13,18 @@ from shoalkit.plots.canvas import (
     colors,
     heat_map,
     labels,
-    legend,
     name_ticks,
     plot,
     whole_numbers,
 )
-from shoalkit.results.result import Absent, Result
-from shoalkit.words import number
+from shoalkit.results.result import Result
+from shoalkit.words import share
 
 MOST_CLUSTERS = 100
 MOST_FEATURES = 30
 MOST_NUMBERED = 40
-MOST_CELLS = 600  # along each side of a map
-MOST_SLICES = 6
+MAX_ENRICHMENT = 16  # at the end of the colour scale
 STRAY = 0.002  # the share of points at each end that may fall outside the picture
-EASTWARD = ("lon", "longitude", "x")
 
 
 @plot
@@ -103,7 +99,7 @@ def centers(result: Result, clusters: Sequence[int] | None = None) -> Plot:
     figure = heat_map(
         result,
         shown,
-        [result.names[i] for i in features],
+        [result.name(i) for i in features],
         shades[features],
         lambda i, j: result.rounded(values[features[i], j], features[i]),
         "s.d. from the mean",
@@ -196,80 +192,54 @@ def _span(values: np.ndarray, spots: np.ndarray) -> tuple[float, float]:
 def _axis_name(result: Result, axis: int) -> str:
     weights = result["projection_axes"][axis]
     if np.count_nonzero(weights) == 1:
-        return labels([result.names[weights.argmax()]], 60)[0]
-    shares = (weights * result.moments[1]) ** 2
+        return labels([result.name(weights.argmax())], 60)[0]
+    shares = np.nan_to_num(weights * result.moments[1]) ** 2
     main = np.argsort(-shares)[:2]
-    if result.summary.feature == "step" or shares[main].sum() <= shares.sum() / 2:
+    if (
+        result.summary.feature == "step"
+        or result.map_dims
+        or shares[main].sum() <= shares.sum() / 2
+    ):
         return f"axis {axis + 1}"
     main = main[shares[main] > shares.sum() / 8]
-    names = [result.names[i] for i in main]
+    names = [result.name(i) for i in main]
     names = names if sum(map(len, names)) <= 36 else names[:1]
     return f"axis {axis + 1}, led by {' and '.join(labels(names))}"
 
 
 @plot
-def label_map(result: Result) -> Plot:
-    """A grid's labels on its last two dimensions; up to six slices, if it has more.
+def classes(result: Result, clusters: Sequence[int] | None = None) -> Plot:
+    """Each known class's share of each cluster, shaded by its enrichment there.
 
     Parameters
     ----------
-    result : fitted estimator or xarray.Dataset
-        A result or predicted labels, on two or more dimensions.
+    result : xarray.Dataset
+        What a command wrote with `--label`, as `xarray.open_zarr` opens it.
+    clusters : sequence of int, optional
+        The clusters to show; by default the 100 largest.
 
     Returns
     -------
     matplotlib.figure.Figure
-
-    Examples
-    --------
-    >>> import numpy as np, xarray as xr
-    >>> from shoalkit import KMeans, plots
-    >>> cube = xr.DataArray(np.arange(48.0).reshape(4, 6, 2), dims=("lat", "lon", "time"))
-    >>> model = KMeans(2, feature_dim="time", random_state=0).fit(cube)
-    >>> plots.label_map(model).savefig("label_map.png")
     """
-    grid = result.variable("labels")
-    if grid.ndim < 2:
-        raise Absent("this result's rows are not on a grid")
-    *others, y, x = grid.dims
-    if str(y).lower() in EASTWARD:
-        y, x = x, y
-    grid = grid.isel({dim: slice(None, None, ceil(grid.sizes[dim] / MOST_CELLS)) for dim in (y, x)})
-    shape = [grid.sizes[dim] for dim in others]
-    total = int(np.prod(shape))
-    picks = np.linspace(0, total - 1, min(total, MOST_SLICES)).round().astype(int)
-    height = np.clip(8.5 * grid.sizes[y] / grid.sizes[x], 3, 6.5) / min(len(picks), 2) + 0.4
-    figure, panels = canvas(height, len(picks), 2, sharex=True, sharey=True)
-    palette, missing = colors(result.k), False
-    for axes, pick in zip(panels, picks, strict=True):
-        part = grid.isel(dict(zip(others, np.unravel_index(pick, shape), strict=True)))
-        (across, columns), (up, rows) = _positions(part[x]), _positions(part[y])
-        cells = part.transpose(y, x).values[np.ix_(rows, columns)]
-        axes.pcolormesh(across, up, palette[cells], shading="flat", rasterized=True)
-        for axis, dim in ((axes.xaxis, x), (axes.yaxis, y)):
-            if part[dim].dtype.kind not in "iuf":
-                name_ticks(axis, [_value(value) for value in part[dim]], 8 // min(len(picks), 2))
-        where = ", ".join(f"{dim} = {_value(part[dim])}" for dim in others)
-        axes.set_title(labels([where])[0])
-        missing |= bool((cells < 0).any())
-    names = [f"{d} ({u})" if (u := grid[d].attrs.get("units")) else d for d in (x, y)]
-    for name, put in zip(labels(names), (figure.supxlabel, figure.supylabel), strict=True):
-        put(name, fontsize=9.5, color=panels[0].xaxis.label.get_color())
-    legend(figure, result, missing)
+    shown = result.largest(MOST_CLUSTERS, clusters)
+    fractions, enrichment = (
+        result[f"class_{name}"][shown, :MOST_FEATURES].T for name in ("fraction", "enrichment")
+    )
+    shades = np.log2(enrichment.clip(1 / MAX_ENRICHMENT, MAX_ENRICHMENT))
+    shades[result["class_rows"][shown, :MOST_FEATURES].T == 0] = np.nan
+    figure = heat_map(
+        result,
+        shown,
+        [result.summary.class_name(name) for name in result["known_class"][:MOST_FEATURES]],
+        shades,
+        lambda i, j: share(fractions[i, j]) if np.nan_to_num(fractions[i, j]) else "",
+        "enrichment",
+        cmap=colormaps["coolwarm"].with_extremes(bad="#f7f8fa"),
+        vmin=-np.log2(MAX_ENRICHMENT),
+        vmax=np.log2(MAX_ENRICHMENT),
+    )
+    figure.axes[1].set_yticks([-3, -1, 0, 1, 3], ["1/8", "1/2", "1", "2", "8"])
+    if len(fractions) < (total := result.summary.n_classes or 0):
+        figure.axes[0].set_ylabel(f"the {len(fractions)} largest of {total:,} classes")
     return figure
-
-
-def _positions(coordinate: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
-    """The cells' edges in rising order, and the order of the cells that goes with them."""
-    values = coordinate.values
-    if values.dtype.kind not in "iuf" or not np.isfinite(values).all() or len(values) < 2:
-        return np.arange(len(values) + 1) - 0.5, np.arange(len(values))
-    order = np.argsort(values, kind="stable")
-    padded = np.pad(values[order].astype(float), 1, "reflect", reflect_type="odd")
-    return (padded[:-1] + padded[1:]) / 2, order
-
-
-def _value(coordinate: xr.DataArray) -> str:
-    if coordinate.dtype.kind == "M":
-        return str(np.datetime_as_string(coordinate.values, "auto"))
-    return number(coordinate.values.tolist())

@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import PercentFormatter
 
 from shoalkit.plots.canvas import (
     BLUE,
+    INK,
     LINE,
     MUTED,
     PALETTE,
@@ -140,7 +142,7 @@ def feature_weights(result: Result) -> Plot:
     order = np.argsort(-weights, kind="stable")
     top, many = order[:MOST_WEIGHTS], len(order) > MOST_WEIGHTS
     figure, panels = canvas(0.7 + LINE * len(top), 1 + many, width_ratios=[2, 1][: 1 + many])
-    bars(panels[0], [result.names[i] for i in top], weights[top], "{:.3g}")
+    bars(panels[0], [result.name(i) for i in top], weights[top], "{:.3g}")
     panels[0].set_xlabel("weight")
     if many:
         panels[1].stairs(weights[order], fill=True, color=BLUE)
@@ -201,3 +203,37 @@ def _draw_moves(axes: Any, moves: list[dict[str, Any]], places: dict[str, int]) 
     axes.set(xlabel="pass (the dot is at the worker that took the blocks)")
     axes.tick_params(axis="y", length=0)
     whole_numbers(axes.xaxis)
+
+
+@plot
+def components(result: Result) -> Plot:
+    """The share of the variance that each principal component explains, and the running total.
+
+    Parameters
+    ----------
+    result : fitted estimator or xarray.Dataset
+        The result of a fit with `pca`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from shoalkit import KMeans, plots
+    >>> model = KMeans(3, pca=2, random_state=0).fit(load_iris().data)
+    >>> plots.components(model).savefig("components.png")
+    """
+    shares = result["explained_variance_ratio"]
+    figure, [axes] = canvas(2.5)
+    numbers = np.arange(1, len(shares) + 1)
+    axes.bar(numbers, shares, color=BLUE, label="each", rasterized=len(shares) > 200)
+    axes.plot(numbers, shares.cumsum(), ".-", color=INK, linewidth=1, label="together")
+    axes.set(xlabel="principal component", ylabel="share of the variance", ylim=(0, None))
+    axes.set_xlim(0.3, len(shares) + 0.7)
+    whole_numbers(axes.xaxis)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.grid(axis="y")
+    figure.legend(loc="outside right upper")
+    return figure

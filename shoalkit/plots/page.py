@@ -10,6 +10,7 @@ from matplotlib.colors import to_hex
 
 from shoalkit import plots
 from shoalkit.plots.canvas import Plot, colors
+from shoalkit.plots.clusters import MOST_FEATURES
 from shoalkit.results.result import Absent, Result
 from shoalkit.words import counted, number, printable, share, shortened, title
 
@@ -26,6 +27,14 @@ SECTIONS: dict[Callable[[Any], Plot], tuple[str, str]] = {
     plots.rank_map: ("Rank map", "A cell for each rank, from left to right and then down."),
     plots.bottlenecks: ("Bottlenecks", "The mean over each group's ranks, worst first."),
     plots.label_map: ("Label map", "Each cell of the grid in its cluster's colour."),
+    plots.maps: ("Maps", "Each cluster's centre. Places with no value in any row are blank."),
+    plots.timeline: ("Timeline", "The cluster of each time step."),
+    plots.curves: ("Curves", "Each cluster's centre."),
+    plots.classes: (
+        "Classes",
+        "Each known class's share of a cluster. Red is more than its share of all clusters "
+        "together, and blue is less.",
+    ),
     plots.prototypes: (
         "Prototypes",
         "The mean of each cluster's aligned series, and one standard deviation on either side.",
@@ -42,6 +51,7 @@ SECTIONS: dict[Callable[[Any], Plot], tuple[str, str]] = {
     ),
     plots.centers: ("Centres", "Red is above the mean of all rows, and blue is below it."),
     plots.sizes: ("Sizes", ""),
+    plots.components: ("Principal components", "Distances are measured on these."),
     plots.feature_weights: ("Feature weights", "How much each feature counts in distances."),
     plots.k_scores: (
         "Score against k",
@@ -113,11 +123,13 @@ def _render(result: Result, most_rows: int, **more: Any) -> str:
 
 
 def _cluster_rows(result: Result, most: int) -> Iterator[dict[str, Any]]:
-    palette, sizes = colors(result.k), result.sizes
+    palette, sizes, more = colors(result.k), result.sizes, result.summary.cluster_columns()
     for j in result.largest(most):
         row = {"number": j, "color": to_hex(palette[j]), "size": f"{sizes[j]:,}"}
         row["share"] = share(sizes[j] / max(sizes.sum(), 1))
         row["bar"] = 100 * sizes[j] / max(sizes.max(), 1)
+        row["more"] = {heading: cells[j] for heading, cells in more.items()}
+        row["classes"] = result.summary.main_classes(j)
         yield row | result.summary.cluster_row(result, j)
 
 
@@ -131,9 +143,11 @@ def _sections(result: Result) -> Iterator[dict[str, str]]:
 
 
 def _trivial_plots(result: Result) -> Iterator[str]:
-    """The plots that would show one bar, or bars that are all alike."""
+    """The plots that would add nothing, such as one bar, or bars that are all alike."""
     if result.k == 1:
         yield from ("sizes", "rank_map")
+    if result.map_dims or (result.curve_dim and result.features.size > MOST_FEATURES):
+        yield "centers"  # a few of so many places would say less than the maps or curves
     if "feature_weights" in result and (result["feature_weights"] == 1).all():
         yield "feature_weights"
     if list(result.attrs.get("worker_seconds", {})) == ["threads"]:

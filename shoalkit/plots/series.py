@@ -1,27 +1,17 @@
 """Curves over time: the shapes of clustered series, and the load on servers."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
-from shoalkit.plots.canvas import BLUE, MUTED, RED, Plot, canvas, colors, labels, plot
+from shoalkit.plots.canvas import BLUE, MUTED, RED, Plot, canvas, colors, labels, plot, time_axis
 from shoalkit.results.result import Result
 from shoalkit.words import counted, title
 
 MOST_SHAPES = 24
 MOST_SERVERS = 10  # with a line each
 MOST_STEPS = 1000  # beyond this, curves are drawn as pixels to keep a page small
-
-
-def _time_axis(axes: Any, times: np.ndarray, ticks: int) -> None:
-    axes.margins(x=0)
-    if times.dtype.kind == "M":
-        locator = AutoDateLocator(minticks=2, maxticks=ticks)
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))
 
 
 @plot
@@ -60,7 +50,7 @@ def prototypes(result: Result, clusters: Sequence[int] | None = None) -> Plot:
         axes.fill_between(times, low, high, alpha=0.22, linewidth=0, **look)
         axes.plot(times, shapes[j], linewidth=1.5, **look)
         axes.set_title(f"Cluster {j}: {counted(result.sizes[j], result.item)}", fontsize=9.5)
-        _time_axis(axes, times, 5)
+        time_axis(axes, times, 5)
     figure.supylabel("z-score", fontsize=9.5, color=MUTED)
     more = f" ({len(shown)} of {result.k:,} clusters shown)" * (len(shown) < result.k)
     across = "step" if times.dtype.kind == "i" else "time" + " (UTC)" * (result.item == "service")
@@ -98,7 +88,7 @@ def server_loads(result: Result) -> Plot:
             names = [f"range of {len(servers):,} servers", "median"]
         axes.axhline(1, color=RED, linestyle="--", linewidth=1)
         axes.set_title(f"{title(policy).capitalize()}: peak {load.max():.0%}")
-        _time_axis(axes, times, 5)
+        time_axis(axes, times, 5)
     panels[0].set(ylabel="share of capacity", ylim=(0, 1.05 * max(loads.max(), 1)))
     panels[len(panels) // 2].set_xlabel("time (UTC)")
     panels[0].yaxis.set_major_formatter(PercentFormatter(1))

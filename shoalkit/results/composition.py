@@ -57,7 +57,7 @@ def _measures(sums: Any, of_cluster: Any, of_class: Any, total: float) -> dict[s
         "yield": yields,
         "yield_error": np.sqrt(np.asarray(sums["squares"], float)),
         "fraction": fraction,
-        "enrichment": _ratio(fraction * total, of_class),
+        "enrichment": _ratio(fraction * total, np.maximum(of_class, 0)),
     }
 
 

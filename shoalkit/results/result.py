@@ -5,12 +5,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from shoalkit.errors import InputError
+from shoalkit.features import SPATIAL_DIMS, Features
 from shoalkit.results.migration import migrated
+from shoalkit.results.regimes import is_time
 from shoalkit.results.summary import Summary
-from shoalkit.words import number
+from shoalkit.words import PLACE_DIGITS, as_text, number, to_spacing
+
+EASTWARD = ("lon", "longitude", "rlon", "x")
+MIN_CURVE_POINTS = 4  # fewer read better as a table
 
 
 class Absent(InputError):
@@ -34,21 +40,28 @@ class Result:
             )
         self.data = migrated(source)
         self.attrs = self.data.attrs
+        self._read: dict[str, np.ndarray] = {}
         self.settings: dict[str, Any] = self.attrs.get("settings", {})
         # An estimator's dataset has no summary, but has the fitted values under the same names.
         values = self.attrs | {"n_features": source.sizes.get("feature")}
+        if "exemplars" in source:
+            values["exemplars"] = [i if i >= 0 else None for i in self["exemplars"].tolist()]
         self.summary = Summary.of(self.attrs["kind"], values | self.attrs.get("summary", {}))
         self.sizes = self["sizes"] if "sizes" in source else np.array(self.summary.sizes)
         self.k = len(self.sizes)
         self.item, self.cluster = self.summary.item, self.summary.cluster
         if self.item == "row" and "labels" in source and source["labels"].ndim > 1:
             self.item = "cell"
+        elif self.summary.frequency:
+            self.item = "time step"
 
     def __contains__(self, name: str) -> bool:
         return name in self.data
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.variable(name).values
+        if name not in self._read:
+            self._read[name] = self.variable(name).values
+        return self._read[name]
 
     def variable(self, name: str) -> xr.DataArray:
         if name not in self.data:
@@ -60,14 +73,66 @@ class Result:
         return f"{self.item.removesuffix('s')}s"
 
     @cached_property
-    def names(self) -> list[str]:
-        """The features' names. Those that have only a position are called columns."""
-        names = self.data["feature"].values
-        if names.dtype.kind == "M":
-            return list(np.datetime_as_string(names, "auto"))
-        dimension = self.attrs.get("grid", {}).get("feature_dim", "feature")
-        prefix = "column" if dimension == "feature" else dimension
-        return [str(name) if names.dtype.kind in "OUT" else f"{prefix} {name}" for name in names]
+    def features(self) -> Features:
+        return Features.of_xarray(self.variable("centers"))
+
+    @cached_property
+    def coords(self) -> dict[str, np.ndarray]:
+        """Each feature's place on the input's own dimensions; none for a table's columns."""
+        if "centers" not in self or "shapes" in self:  # series have plots of their own
+            return {}
+        name = self.attrs.get("grid", {}).get("feature_dim", "feature")
+        if (values := self.features.labels.get("feature")) is None:
+            labels = self.features.labels  # which a store gives in any order
+            order = ["variable", *np.atleast_1d(name).tolist(), *sorted(labels)]
+            return {dim: labels[dim] for dim in order if dim in labels}
+        if name == "feature" and is_time(xr.DataArray(values)):
+            name = "time"
+        return {} if name == "feature" else {name: values}
+
+    @cached_property
+    def map_dims(self) -> tuple[str, str] | None:
+        """The features' northward and eastward dimensions, if they have both."""
+        spatial = [name for name in self.coords if name.lower() in SPATIAL_DIMS]
+        east = [name for name in spatial if name.lower() in EASTWARD]
+        north = [name for name in spatial if name not in east]
+        return (north[0], east[0]) if north and east else None
+
+    @cached_property
+    def curve_dim(self) -> str | None:
+        """The longest ordered dimension of features that make no map."""
+        lengths = {
+            name: len(np.unique(values))
+            for name, values in self.coords.items()
+            if values.dtype.kind in "iufm" or is_time(xr.DataArray(values))
+        }
+        if self.map_dims or max(lengths.values(), default=0) < MIN_CURVE_POINTS:
+            return None
+        return max(lengths, key=lengths.__getitem__)
+
+    @property
+    def anomalies(self) -> bool:
+        return bool(self.attrs.get("anomalies"))
+
+    def name(self, feature: int) -> str:
+        """A feature's name or place. One that has only a position is called a column."""
+        parts = []
+        for dim, values in self._places.items():
+            text = as_text(values[feature : feature + 1], PLACE_DIGITS)[0]
+            parts.append(text if values.dtype.kind in "MOUT" else f"{dim} {text}")
+        return ", ".join(parts)
+
+    @cached_property
+    def _places(self) -> dict[str, np.ndarray]:
+        places = self.coords or {"column": self.data["feature"].values}
+        return {dim: to_spacing(values) for dim, values in places.items()}
+
+    @cached_property
+    def field_spread(self) -> np.ndarray:
+        """For each feature, the usual standard deviation of its variable."""
+        variables = self.coords.get("variable", np.zeros(self.features.size))
+        spread = pd.Series(self.moments[1]).groupby(variables).transform("mean").to_numpy()
+        return np.where(spread > 0, spread, np.inf)
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -81,10 +146,12 @@ class Result:
     def deviations(self) -> np.ndarray:
         """The centres, in standard deviations from the mean of all rows."""
         mean, spread = self.moments
-        return (self["centers"] - mean) / np.where(spread > 0, spread, np.inf)
+        return np.nan_to_num((self["centers"] - mean) / np.where(spread > 0, spread, np.inf))
 
     def rounded(self, value: float, feature: int) -> str:
         """A feature's value, with the digits that matter beside that feature's spread."""
+        if np.isnan(value):
+            return ""
         if not (spread := self.moments[1][feature]):
             return number(float(value))
         places = 2 - int(np.floor(np.log10(3 * spread)))

@@ -26,6 +26,7 @@ MOST_K_ROWS = 9
 MOST_TERMINAL_NAMES, MOST_PAGE_NAMES = 40, 12
 MOST_CLASS_COLUMNS = 5  # in the terminal; with more classes, each cluster names its largest
 MOST_LISTED_FEATURES = 5000  # with more, their names and the centres are in the store alone
+LEAST_ENRICHMENT = 1.2  # of a class that the opening sentences name
 LEAST_DEVIATION = 0.2  # standard deviations from the mean that make a trait: Cohen's "small"
 
 # The lowest silhouette for each verdict, as in Kaufman and Rousseeuw's "Finding Groups in Data".
@@ -222,10 +223,14 @@ class Summary:
     def share_heading(self) -> str:
         return "frequency" if self.frequency else "share"
 
+    def class_name(self, name: str) -> str:
+        """A bare number would read as a cluster's."""
+        return f"{self.label}={name}" if self.label and name.lstrip("-").isdecimal() else name
+
     def main_classes(self, j: int, most: int = MOST_TRAITS) -> list[Trait]:
         """The largest known classes in cluster j."""
         entries = self.composition[j][:most] if self.composition else []
-        return [("", entry["class"], _part(entry)) for entry in entries]
+        return [("", self.class_name(entry["class"]), _part(entry)) for entry in entries]
 
     def _class_table(self, lists: list[list[dict[str, Any]]], shown: list[int]) -> Iterator[str]:
         about = f"share of each cluster's {'yield' if self.yields else 'rows'} (enrichment)"
@@ -234,7 +239,8 @@ class Summary:
         if (self.n_classes or 0) <= MOST_CLASS_COLUMNS:
             cells = [{entry["class"]: _part(entry) for entry in entries} for entries in lists]
             rows = [[str(j), *(cells[j].get(name, "-") for name in names)] for j in shown]
-            yield from table(["cluster", *(shortened(printable(n), 24) for n in names)], rows)[1:]
+            headings = [shortened(printable(self.class_name(name)), 24) for name in names]
+            yield from table(["cluster", *headings], rows)[1:]
             return
         for j in shown:
             parts = (f"{shortened(name, 32)} {text}" for _, name, text in self.main_classes(j))
@@ -285,9 +291,15 @@ class Summary:
         if (silhouette := (self.scores or {}).get("silhouette")) is not None:
             verdicts = (text for least, text in SILHOUETTES.items() if silhouette >= least)
             yield f"The clusters {next(verdicts, 'overlap heavily')} (silhouette {silhouette:.2f})."
-        if "feature_mean" in result and result.k > 1 and len(result.names) > MOST_TRAITS:
+        field = result.map_dims or result.curve_dim
+        if (
+            "feature_mean" in result
+            and result.k > 1
+            and self.n_features > MOST_TRAITS
+            and not field
+        ):
             main = np.argsort(-(result.sizes @ result.deviations**2))[:MOST_TRAITS]
-            *first, last = (f"“{shortened(result.names[i], 60)}”" for i in main)
+            *first, last = (f"“{shortened(result.name(i), 60)}”" for i in main)
             yield f"They differ most in {', '.join(first)} and {last}."
         if "explained_variance_ratio" in result:
             shares = result["explained_variance_ratio"]
@@ -302,11 +314,12 @@ class Summary:
     def _most_enriched(self, lists: list[list[dict[str, Any]]]) -> Iterator[str]:
         # Enrichment is highest for one stray row of a rare class, so weigh it by the yield.
         def gain(pair: tuple[int, dict[str, Any]]) -> float:
-            return pair[1]["yield"] * np.log(max(pair[1]["enrichment"] or 1, 1))
+            times = pair[1]["enrichment"] or 0
+            return pair[1]["yield"] * np.log(times) if times >= LEAST_ENRICHMENT else 0
 
         j, entry = max(((j, e) for j, entries in enumerate(lists) for e in entries), key=gain)
         if gain((j, entry)) > 0:
-            part = f"{share(entry['fraction'])} “{shortened(entry['class'], 60)}”"
+            part = f"{share(entry['fraction'])} “{shortened(self.class_name(entry['class']), 60)}”"
             part += " by yield" * bool(self.yields)
             overall = share(entry["fraction"] / entry["enrichment"])
             yield f"{self.cluster.capitalize()} {j} is {part}, against {overall} overall."
@@ -338,7 +351,8 @@ class Summary:
 
     def figures(self) -> dict[str, Any]:
         """The few numbers that stand at the top of the page."""
-        scores = {**(self.scores or {}), **(self.agreement or {})}
+        agreement = None if self.yields else self.agreement  # which takes no account of weights
+        scores = {**(self.scores or {}), **(agreement or {})}
         width = {self.feature + "s" * (self.n_features != 1): self.n_features}
         return width | self.fit_figures() | {n: v and round(v, 3) for n, v in scores.items()}
 
@@ -353,15 +367,38 @@ class Summary:
             return {"traits": self._encoded_traits(j)}
         gaps, center, mean = result.deviations[j], result["centers"][j], result.moments[0]
         traits = []
-        for i in np.argsort(-np.abs(gaps), kind="stable")[:MOST_TRAITS]:
+        main = np.argsort(-np.abs(gaps), kind="stable")[:MOST_TRAITS]
+        if result.map_dims or result.curve_dim:  # the largest gaps would be each other's neighbours
+            apart = np.nan_to_num((center - mean) / result.field_spread)
+            ends = [
+                i for i, sign in ((apart.argmax(), 1), (apart.argmin(), -1)) if sign * apart[i] > 0
+            ]
+            main = np.array(ends, int)
+        for i in main:
             if abs(gaps[i]) >= LEAST_DEVIATION:
-                text = f"{result.rounded(center[i], i)} (overall {result.rounded(mean[i], i)})"
-                traits.append(("▼▲"[int(gaps[i] > 0)], result.names[i], text))
+                text = result.rounded(center[i], i)
+                text += "" if result.anomalies else f" (overall {result.rounded(mean[i], i)})"
+                traits.append(("▼▲"[int(gaps[i] > 0)], result.name(i), text))
         return {"traits": traits}
 
     def tables(self) -> dict[str, list[list[str]]]:
         """Rows of text, headings first, by the name of the plot that they follow."""
-        return {}
+        if not (self.composition and self.sizes) or (self.n_classes or 0) > MOST_CLASS_COLUMNS:
+            return {}
+        names = sorted({entry["class"] for entries in self.composition for entry in entries})
+        unit = "Yield" if self.yields else "Rows"
+        rows = [
+            ["Cluster", *(f"{unit} of {shortened(self.class_name(name), 24)}" for name in names)]
+        ]
+        for j in _largest(self.sizes):
+            cells = {
+                e["class"]: _with_error(e["yield"], e["yield_error"])
+                if self.yields
+                else f"{e['rows']:,}"
+                for e in self.composition[j]
+            }
+            rows.append([str(j), *(cells.get(name, "0") for name in names)])
+        return {"classes": rows}
 
     def details(self, result: "Result") -> Iterator[tuple[str, str]]:
         """Where the result came from, and how to make it again."""
@@ -370,6 +407,7 @@ class Summary:
         yield "Clusters from", attrs.get("result", "")
         if attrs.get("columns", {}).get("named"):
             yield "Columns", on_page(attrs["columns"]["used"])
+        yield "Selection", self.where or ""
         yield from self.about_input(on_page)
         given = {name: value for name, value in result.settings.items() if value is not None}
         yield "Settings", ", ".join(f"{n}={shortened(str(v), 60)}" for n, v in given.items())

@@ -18,7 +18,7 @@ from shoalkit.features import SPATIAL_DIMS
 from shoalkit.results import composition
 from shoalkit.results.regimes import regimes
 from shoalkit.results.summary import Summary
-from shoalkit.words import as_text, cause, json_numbers
+from shoalkit.words import PLACE_DIGITS, as_text, cause, json_numbers, to_spacing
 
 Variables = dict[Any, Any]
 
@@ -105,9 +105,12 @@ def _exemplars(summary: Summary, written: xr.Dataset) -> Variables:
     if "id" in written:
         ids = written["id"].variable.isel(at).values
     elif len(dims := labels.dims) > 1 or dims[0] in written.coords:
-        parts = [as_text(written[dim].values[at[dim].values]) for dim in dims]
-        if dims[1:]:
-            parts = [f"{dim} " + part for dim, part in zip(dims, parts, strict=True)]
+        parts = []
+        for dim in dims:
+            values = written[dim].values
+            values = (to_spacing(values) if dims[1:] else values)[at[dim].values]
+            text = as_text(values, PLACE_DIGITS if dims[1:] else None)
+            parts.append(text if values.dtype.kind in "MOUT" else f"{dim} " + text)
         ids = np.array(list(map(", ".join, zip(*parts, strict=True))), object)
     else:
         return {}

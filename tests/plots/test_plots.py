@@ -74,7 +74,8 @@ def test_the_projection_parts_clusters_that_the_widest_directions_hide():
 
 def test_two_features_are_drawn_as_they_are_and_a_stray_row_is_only_counted():
     X = np.r_[make_blobs(2000, 2, random_state=0)[0], [[1e4, 0]]]
-    model = quick(3, pd.DataFrame(X, columns=["x", "y"]))
+    with pytest.warns(UserWarning, match="decides the clusters"):
+        model = quick(3, pd.DataFrame(X, columns=["x", "y"]))
     np.testing.assert_array_equal(model.to_dataset()["projection"], X)
     weighted = KMeans(3, random_state=0).fit(X, sample_weight=[1] * 2000 + [1e-12])
     axes = plots.projection(weighted).axes[0]
@@ -106,7 +107,7 @@ def test_long_names_are_cut_but_stay_different_and_leave_room():
     [(1, 1, 1), (1, 5, 1), (2, 3, 2), (300, 1, 100), (200, 1000, 2), (4000, 3, 2000)],
 )
 def test_any_shape_gives_a_small_page(n, d, k):
-    html = report(quick(k, np.random.default_rng(0).normal(size=(n, d)), max_iter=2)).html
+    html = report(quick(k, np.random.default_rng(0).normal(size=(n, d)), max_iter=2, tol=0)).html
     assert f"in {k:,} cluster" in html and 'id="projection"' in html and 'id="centers"' in html
     assert len(html) < 1_200_000
 

@@ -30,7 +30,7 @@ def events(n, seed):
     rows = rng.normal(20 * np.c_[group, group % 2], 1 + group[:, None])
     return pd.DataFrame(rows, columns=["x", "y"]).assign(
         kind=np.where(rng.random(n) < 0.1 + 0.3 * group, "signal", "background"),
-        w=rng.uniform(1, 2, n),
+        w=rng.uniform(1, 2, n) * rng.choice([1, -1], n, p=[0.85, 0.15]),
         name=[f"e{seed}-{i}" for i in range(n)],
     )
 
@@ -67,7 +67,7 @@ def check_classes(table, store, summary):
     return fractions
 
 
-def test_classes_count_with_their_weights(table, capsys, monkeypatch):
+def test_classes_count_with_the_sign_of_their_weights(table, capsys, monkeypatch):
     monkeypatch.setattr(contingency, "COUNT_ROWS", 7)
     fractions = check_classes(table, "r.zarr", run(f"{FIT} {ROLES}"))
     assert f"{fractions['signal'][0]:.1%} (" in capsys.readouterr().out
@@ -87,6 +87,17 @@ def test_an_update_adds_to_yields_classes_and_distances(table):
     events(10, 2).to_csv("v.csv", index=False)
     run("kmeans v.csv --id name --update r.zarr")
     assert np.isnan(xr.open_zarr("r.zarr")["distance"]).values.tolist() == [1] * 300 + [0] * 100
+
+
+def test_a_weight_alone_gives_yields_and_cancelling_weights_give_no_fraction(capsys):
+    rows = {"x": [0, 0, 9, 9], "w": [1, -1, 2, 3], "kind": [1, 2, 1, 1]}
+    pd.DataFrame(rows).to_csv("c.csv", index=False)
+    summary = run("kmeans c.csv --columns x --weight w -k 2 -o a.zarr")
+    assert sorted(summary["yields"]) == [0, 5] and "composition" not in summary
+    summary = run(f"kmeans c.csv {ROLES} -k 2 -o b.zarr")
+    found = {(e["class"], e["fraction"]) for entries in summary["composition"] for e in entries}
+    assert found == {("1", None), ("2", None), ("1", 1)}
+    assert "kind=1" in capsys.readouterr().out
 
 
 def test_very_many_classes_and_features_leave_the_summary_and_the_table_small():
@@ -136,10 +147,17 @@ def test_labels_and_distances_come_from_one_read():
 def test_a_result_without_radii_shares_one_among_its_clusters():
     run(FIT)
     old = xr.open_zarr("r.zarr").drop_vars("radii").drop_encoding().load()
-    old.to_zarr("old.zarr", consolidated=False)
+    old.assign_attrs(shoalkit_format=1).to_zarr("old.zarr", zarr_format=3)
     summary = run("predict old.zarr t.csv --distances -o p.csv")
     assert "one radius" in summary["notes"][-1] and len(set(load("old.zarr").radii_)) == 1
     assert (pd.read_csv("p.csv")["outlier_score"] ** 2).mean() == pytest.approx(1, 1e-4)
+
+
+def test_a_mixture_gives_mahalanobis_distances(table):
+    run("mixture t.csv --columns x,y -k 1 --distances -o m.zarr")
+    gaps = (rows := table[["x", "y"]]) - rows.dropna().mean()
+    squared = (gaps.values @ np.linalg.inv(rows.dropna().cov(ddof=0)) * gaps.values).sum(axis=1)
+    np.testing.assert_allclose(xr.open_zarr("m.zarr")["distance"], np.sqrt(squared), 0.02)
 
 
 def test_series_have_no_distances():
