@@ -52,7 +52,7 @@ class Features:
         """From the coordinates along `dim` of a DataArray, or of a result."""
         size, along = data.sizes[dim], {n: c for n, c in data.coords.items() if c.dims == (dim,)}
         units = along.pop("units").values if "units" in along else data.attrs.get("units")
-        units = None if units is None else _text(np.broadcast_to(units, size))
+        units = None if units is None else np.broadcast_to(_text(np.atleast_1d(units)), size)
         separate = data.attrs.get("separate_quantities", False)
         weights = along.pop("area_weight").values if "area_weight" in along else None
         if dim not in data.indexes:

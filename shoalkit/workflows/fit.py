@@ -73,5 +73,5 @@ def fit(
 def _separate_quantities(data: xr.Dataset) -> bool:
     """A table's columns are different things, unless they are headed by times or wavelengths."""
     columns = data.attrs["columns"]
-    words = any(letter.isalpha() for name in columns["used"] for letter in name)
-    return bool(columns.get("table")) and (words or not columns["named"])
+    words = (letter.isalpha() for name in columns["used"] for letter in name)
+    return bool(columns.get("table")) and (not columns["named"] or any(words))

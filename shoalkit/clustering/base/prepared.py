@@ -14,7 +14,7 @@ from shoalkit.clustering.base.estimator import Clusterer, with_settings
 from shoalkit.clustering.base.first_pass import NoUsableRows, Scanner, Statistics
 from shoalkit.clustering.prepare.columns import Columns, measure_columns
 from shoalkit.clustering.prepare.directions import unit_rows
-from shoalkit.clustering.prepare.pca import block_size, principal_components
+from shoalkit.clustering.prepare.pca import principal_components, start_rows
 from shoalkit.clustering.prepare.preparation import Preparation
 from shoalkit.clustering.prepare.scale import column_scale, refuse_rounded_integers
 from shoalkit.clustering.prepare.weights import check_weights
@@ -108,7 +108,8 @@ class PreparedClusterer(Clusterer):
 
     def _measure_columns(self, raw: Runtime, data: Data, scanner: Scanner) -> Columns:
         with stage("Measuring columns"):
-            columns = measure_columns(raw, scanner, block_size(self.pca) if self.pca else 0)
+            kept = start_rows(self.pca, raw.n_columns) if self.pca else 0
+            columns = measure_columns(raw, scanner, kept)
         self.feature_mean_ = columns.mean
         self.feature_std_ = np.where(columns.masked, np.nan, np.sqrt(columns.variance))
         return columns

@@ -27,6 +27,8 @@ MAX_BASIS_VALUES = 2**25  # past this, the basis is cut back to the best directi
 # convergence; large ones stop at about the accuracy of scikit-learn's randomised solver.
 SMALL_VALUES, SMALL_TOL, LARGE_TOL = 2**25, 1e-7, 2e-3
 MAX_PASSES = 100
+# The rows that start it: for each direction, and at most. These keep their cost below a pass's.
+START_ROWS_EACH, MAX_START_ROWS, MAX_START_VALUES = 8, 512, 2**24
 
 
 @dataclass
@@ -38,6 +40,12 @@ class Components:
 
 def block_size(wanted: float) -> int:
     return int(wanted) + OVERSAMPLING if wanted >= 1 else SHARE_DIRECTIONS
+
+
+def start_rows(wanted: float, d: int) -> int:
+    """How many rows to keep, from which the iteration for wide rows starts."""
+    size = block_size(wanted)
+    return max(size, min(START_ROWS_EACH * size, MAX_START_VALUES // d, MAX_START_ROWS))
 
 
 def principal_components(
@@ -79,10 +87,12 @@ def _lanczos(
     d, size, dtype = runtime.n_columns, block_size(wanted), runtime.dtype
     tol = SMALL_TOL if columns.n_rows * d <= SMALL_VALUES else LARGE_TOL
     # Rows already lean towards the leading components, which saves a pass. Noise adds the rest.
-    rows, usable = unit.scaled(columns.rows[:size])
+    rows, usable = unit.scaled(columns.rows)
+    if len(rows := rows[usable]) > size:  # and their own components lean further
+        rows = eigh(rows @ rows.T)[1][:, -size:].T @ rows
     fresh = stream(seed, "pca").standard_normal((size, d), dtype) * (columns.variance > 0)
     fresh = fresh.astype(dtype)
-    rows = rows[usable] / np.maximum(np.linalg.norm(rows[usable], axis=1, keepdims=True), 1e-30)
+    rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
     fresh[: len(rows)] += rows * (100 * d**0.5)
     basis, projected, found = np.empty((0, d), dtype), np.empty((0, 0)), 0.0
     shares, vectors = np.zeros(1), np.zeros((0, 1))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask
 import numpy as np
@@ -27,7 +28,8 @@ def screened(data: xr.Dataset, options: ReadOptions, fitting: bool) -> xr.DataAr
     small, cuts = array.size <= store.BLOCK_VALUES, "selected" in features.coords
     if not small:
         guard = partial(_guarded, names=names, not_na=not_na)
-        features = features.copy(data=array.map_blocks(guard, meta=array, token="screen"))
+        checked = array.map_blocks(guard, meta=array, name=f"screen-{uuid4().hex}")
+        features = features.copy(deep=False, data=checked)
     if small or fitting:
         head = (array if small else array.blocks[(0,) * array.ndim]).compute(scheduler="sync")
         extremes = Extremes.of(rows := head.reshape(-1, head.shape[-1]))
@@ -38,6 +40,8 @@ def screened(data: xr.Dataset, options: ReadOptions, fitting: bool) -> xr.DataAr
             refuse_rounding(extremes.low, extremes.high, names)
         # Counting all gaps costs a pass, so it is done only if the first rows have many.
         selected = features["selected"][tuple(map(slice, head.shape[:-1]))] if cuts else True
+        if _is_map(features):  # the fit counts again, should these places have values later on
+            head = head[..., ~np.isnan(extremes.low)]
         real, incomplete, _ = _count_missing(head, np.asarray(selected))
         if 2 * incomplete > real and not options.allow_missing:
             check_missing(features)
@@ -53,7 +57,7 @@ def _guarded(chunk: np.ndarray, block_info: Any, names: Sequence[str], not_na: l
 
 def check_missing(features: xr.DataArray) -> None:
     """Stop if missing values would exclude most rows."""
-    if "feature" not in features.coords and Features.of_xarray(features).labels:  # a stacked map
+    if _is_map(features):
         # The estimators leave out features that are missing in every row, such as land.
         masked = features.isnull().all(features.dims[:-1]).values
         features = features if masked.all() else features.isel(feature=~masked)
@@ -62,6 +66,12 @@ def check_missing(features: xr.DataArray) -> None:
     rows, incomplete, missing = dask.compute(*count(features.data, selected))
     described = Features.of_xarray(features)
     refuse_mostly_missing(rows, incomplete, missing, lambda j: described.title(j).strip("'"))
+
+
+def _is_map(features: xr.DataArray) -> bool:
+    """Whether several dimensions were stacked as the features."""
+    along = [name for name, coord in features.coords.items() if coord.dims == ("feature",)]
+    return "feature" not in along and bool(set(along) - {"units", "area_weight"})
 
 
 def _count_missing(values: Any, selected: Any) -> tuple[Any, Any, Any]:
