@@ -64,6 +64,8 @@ def predict(
         if find(kind := result.attrs["kind"]).predicts:
             if to.distances:
                 raise InputError(f"a {kind} result gives no --distances", "distances")
+            if reading.where or reading.anomalies or reading.area_weights:
+                raise InputError(f"a {kind} result takes no --where, --anomalies or --area-weights")
             return module_of(kind, "predict").predict(result, inputs, outputs, reading, where)
         data = read(inputs, reading, outputs.scratch, where.threads, result, where.memory)
         with steps.computing(where) as limits:

@@ -240,3 +240,31 @@ def test_regimes_of_ostia_agree_with_xarray_and_scikit_learn(shared_data):
     expected /= np.sqrt(np.cos(np.deg2rad(anomalies.latitude)))
     np.testing.assert_allclose(maps, expected, atol=5e-3)
     assert maps.units == "K" and maps.encoding["grid_mapping"] == "latitude_longitude"
+
+
+def test_a_dask_cluster_gives_the_same_regimes(monkeypatch):
+    from distributed import Client
+
+    monkeypatch.setattr(store, "BLOCK_VALUES", 256)
+    grid()
+
+    def fitted():
+        steps = {"anomalies": "month", "area_weights": True, "where": "month(time) != 3"}
+        data = open_data("g.nc", feature_dim="lat,lon", **steps)
+        return KMeans(3, pca=3, init="k-means++", random_state=0).fit(data)
+
+    here = fitted()
+    with Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None):
+        shoalkit.save(fitted(), "r.nc")
+    np.testing.assert_array_equal(load("r.nc").cluster_centers_, here.cluster_centers_)
+    np.testing.assert_array_equal(load("r.nc").labels_, here.labels_)
+
+
+def test_a_job_file_takes_the_steps_and_series_take_a_cut():
+    grid()
+    steps = "feature_dim: time\nanomalies: month\nwhere: lat > 10\noutput: r.nc\n"
+    Path("job.yaml").write_text(f"command: series\ninputs: g.nc\nk: 2\n{steps}")
+    run("run job.yaml")
+    assert (load("r.nc").n_filtered_, load("r.nc").n_skipped_) == (5, 1)
+    run("predict r.nc g.nc -o p.nc")
+    assert (xr.load_dataset("p.nc")["labels"] < 0).sum() == 6
