@@ -114,7 +114,7 @@ class Result:
     def anomalies(self) -> bool:
         return bool(self.attrs.get("anomalies"))
 
-    def name(self, feature: int) -> str:
+    def name(self, feature: int | np.integer) -> str:
         """A feature's name or place. One that has only a position is called a column."""
         parts = []
         for dim, values in self._places.items():
