@@ -34,7 +34,7 @@ def test_the_option_and_the_command_give_one_page_that_needs_nothing_else(run, c
     Path("iris.csv").unlink()
     run("report r.zarr -o again.html")
     assert page() == page("again.html")
-    assert sections() == {"projection", "centers", "sizes", "k_scores", "convergence"}
+    assert sections() == {"classes", "projection", "centers", "sizes", "k_scores", "convergence"}
     assert "150 rows in 3 clusters" in page() and "89.3% of the rows" in page()
     links = re.findall(r'(?:href=|src=|url\()"?(.{1,5})', page())
     assert links and all(link.startswith(("#", "data:")) for link in links)
