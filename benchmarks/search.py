@@ -11,7 +11,8 @@ from bkmeans import BKMeans
 from scipy.spatial.distance import cdist
 
 from benchmarks.common import SHARED_DATA, header, objective, row, timed
-from shoalkit import KMeans, SpreadWarning
+from shoalkit import KMeans
+from shoalkit.errors import SpreadWarning
 
 WITH_TRUE_CLUSTERS = ["s1", "s2", "s4", "a1", "a3", "unbalance", "d31", "birch1", "dim032"]
 
@@ -63,9 +64,9 @@ def peers(seeds):
         row(peer, *figures, cases[excess.argmax()], seconds[0].sum() / seconds[i].sum())
 
 
-def records(seeds):
+def records(seeds, efforts=(1,)):
     header("Against the best known", "effort", "cases", "within 0.1% or below", "worst")
-    for effort in (1, 20):
+    for effort in efforts:
         excess = np.array(
             [
                 mean_fit(partial(ours, k, effort), load(name), seeds)[1] / best - 1
@@ -73,6 +74,10 @@ def records(seeds):
             ]
         )
         row(effort, len(excess), f"{np.mean(excess <= 0.001):.1%}", f"{excess.max():+.3%}")
+
+
+def long_records(seeds):
+    records(seeds, efforts=[20])
 
 
 def truth(seeds):
@@ -102,7 +107,7 @@ def workers(_):
 
 
 def main():
-    parts = {part.__name__: part for part in (peers, records, truth, workers)}
+    parts = {part.__name__: part for part in (peers, records, long_records, truth, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=10)

@@ -138,9 +138,9 @@ class FitOptions(PreparationOptions):
     """The settings of the estimators that describe each cluster by a centre."""
 
     init: Annotated[str | None, "Seeding: the default search, 'k-means++' or 'random'."] = None
-    effort: Annotated[float | None, "Scales the search's work; 1 by default."] = None
+    effort: Annotated[float | None, "From time to quality: 0 is quick; 1 by default."] = None
     max_iter: Annotated[int | None, "Most passes over all rows; 300 by default."] = None
-    tol: Annotated[float | None, "Stop at this relative shift; 1e-4 by default."] = None
+    tol: Annotated[float | None, "Relative gain that earns a pass; 1e-4 by default."] = None
     feature_weights: Annotated[
         str | None, "'auto', 'esd', 'none', a weight a column (1,0,2) or some by name (x=0,y=2)."
     ] = None

@@ -127,7 +127,7 @@ class CenterFit(Fit):
             return Centers(moved), self.shift(state.centers, moved)
 
         state, shifts = self.iterate(
-            advance, Centers(centers), self.tol, self.max_iter, self._stage
+            advance, Centers(centers.astype(np.float64)), self.tol, self.max_iter, self._stage
         )
         return Passes(state.centers, shifts, bool(shifts[-1] <= self.tol))
 
@@ -140,7 +140,7 @@ class CenterFit(Fit):
             state, change = state.after(self.frame, moved)
             return state, change / max(moved.cost or rough, 1e-300)
 
-        first = Descent(centers)
+        first = Descent(centers.astype(np.float64))
         state, changes = self.iterate(advance, first, least, self.max_iter, self._stage)
         shifts = np.array(state.shifts) / (self.variance or 1.0)
         return Passes(state.centers, shifts, bool(changes[-1] <= least))
@@ -153,7 +153,9 @@ class CenterFit(Fit):
             moved, gain = make(state.centers, len(state.shifts))
             return Descent(moved, shifts=[*state.shifts, self.shift(state.centers, moved)]), gain
 
-        state, gains = self.iterate(advance, Descent(centers), least, self.max_iter, self._stage)
+        state, gains = self.iterate(
+            advance, Descent(centers.astype(np.float64)), least, self.max_iter, self._stage
+        )
         return Passes(state.centers, np.array(state.shifts), bool(gains[-1] <= least))
 
     def shift(self, before: np.ndarray, after: np.ndarray) -> float:

@@ -162,7 +162,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
             start = self._on_raw_rows(np.array)(start)
         work = step_work(stats.n_usable, self._k_bounds()[0], len(scale))
         fit.expect_seconds(work * self._seconds_per_work / fit.runtime.threads)
-        centers = self._best_run(fit, start).astype(fit.runtime.dtype)
+        centers = self._best_run(fit, start).astype(fit.runtime.dtype, copy=False)
         fit.checkpoint.flush()
         return fit, centers
 

@@ -51,7 +51,7 @@ def swarm_search(
     known: np.ndarray | None = None,
 ) -> Population:
     """Search the sample that `tasks` shares. `known` centres join the first members."""
-    extra = _extra_effort(tasks.shared, k)
+    extra = _extra_effort(tasks.shared, k) ** (1 / sqrt(max(effort, 1)))  # a high effort needs less
     size = settings.size or population_size(SIZE, effort * extra**0.3)
     generations = settings.generations
     if generations is None:

@@ -86,7 +86,8 @@ def _grow(fit: CenterFit, k: int) -> np.ndarray:
         batches = min(ceil(values[-1] / BATCH_VALUES), MAX_BATCHES)
         edges = np.searchsorted(values, np.arange(batches) * values[-1] // batches, "right")
         seconds = step_work(fit.n_rows // count, count, runtime.n_columns) * PART_SECONDS
-        centers, ends = np.empty((k, runtime.n_columns)), counts.cumsum()
+        # In the rows' type: with very many clusters, each copy of the centres counts.
+        centers, ends = np.empty((k, runtime.n_columns), runtime.dtype), counts.cumsum()
         for first, stop in pairwise(np.unique([*edges, count]).tolist()):
             pieces = runtime.collect("parts", partial(_gather_block, frame, tops, first, stop))
             parts = [j for j in range(first, stop) if counts[j]]

@@ -50,7 +50,7 @@ class Preparation:
     def undo(self, points: np.ndarray) -> np.ndarray:
         """Measured points in the input's units, with NaN for the masked features."""
         if self.components is None or self.scale is None:
-            return np.where(np.isnan(self.mean), np.nan, points).astype(points.dtype)
+            return np.where(np.isnan(self.mean), np.nan, points).astype(points.dtype, copy=False)
         offsets = points @ self.components / np.where(self.scale > 0, self.scale, np.inf)
         return (self.mean + offsets).astype(points.dtype)
 
