@@ -72,12 +72,11 @@ def lloyd(
     sums: ndarray,
     steps: int,
     tol: float,
-    repeatable: bool,
 ) -> int:
     """Bring the state from the centres `seen` up to date with `centers`, by slack alone.
 
     Then take up to `steps` Lloyd steps in place, ending early once the squared shift is at most
-    `tol`. Returns the number of rows read. Only `repeatable` slack is the same on every CPU.
+    `tol`. Returns the number of rows read.
     """
     (n, d), (k, width), state = rows.shape, centers.shape, (labels, slack, sums)
     work = workspace(rows, frame, k)
@@ -100,8 +99,8 @@ def lloyd(
                 picks[at] = start
             for first in range(0, ready, TILE):
                 count = min(TILE, ready - first)
-                int16 = not repeatable and suits_int16(d, k, read + first, doubts)
-                rank(rows, picks, first, work, k, reach, int16, repeatable)
+                int16 = suits_int16(d, k, read + first, doubts)
+                rank(rows, picks, first, work, k, reach, int16)
                 doubts += recheck(rows, picks, first, count, frame, centers, k, work)
                 stale |= _commit(rows, weights, picks, first, count, work.found, state)
             read += ready
@@ -152,7 +151,7 @@ def rank_tiles(
         for at in range(count, count + 3):
             wanted[at] = k
         int16 = suits_int16(d, count, first, doubts)
-        growth = rank(rows, order, first, work, count, reach, int16, np.bool_(False))
+        growth = rank(rows, order, first, work, count, reach, int16)
         doubts += recheck(rows, order, first, np.int64(TILE), frame, centers, count, work)
         store(found, SLACK, minimum(load(found, SLACK, TILE), smallest(skipped)))
         stale |= _commit(rows, weights, order, first, np.int64(TILE), found, state)

@@ -157,9 +157,9 @@ def _list_ahead(rows: ndarray, picks: ndarray, first: int, turns: int, ahead: nd
 
 
 @borrowing_helper
-def _fma(a: ndarray, b: float, c: ndarray, fused: bool) -> ndarray:
-    """Unless it must be `fused`, a CPU without FMA is spared the emulation."""
-    return fma(a, b, c) if HAS_FMA or fused else a * b + c
+def _fma(a: ndarray, b: float, c: ndarray) -> ndarray:
+    """A CPU without FMA is spared the emulation."""
+    return fma(a, b, c) if HAS_FMA else a * b + c
 
 
 @borrowing_helper
@@ -171,7 +171,6 @@ def rank(
     count: int,
     reach: float,
     int16: bool,
-    fused: bool,
 ) -> float:
     """Rank the first `count` wanted centres for `rows[picks[first:first + TILE]]`.
 
@@ -224,9 +223,9 @@ def rank(
                 if cursor < n_ahead:
                     prefetch(rows, work.ahead[np.uint64(cursor + f)])
                 x = load(tile, f * TILE, TILE)
-                a, b = _fma(x, table[p, f], a, fused), _fma(x, table[q, f], b, fused)
+                a, b = _fma(x, table[p, f], a), _fma(x, table[q, f], b)
                 if count > 2:
-                    c, e = _fma(x, table[r, f], c, fused), _fma(x, table[s, f], e, fused)
+                    c, e = _fma(x, table[r, f], c), _fma(x, table[s, f], e)
         cursor += turns
         for score, index, place in ((a, p, at), (b, q, at + 1), (c, r, at + 2), (e, s, at + 3)):
             store(work.scores, place * TILE, score)

@@ -63,7 +63,7 @@ class Targets:
 class Assignment:
     """The kernel's state for some rows. Centres are padded; the rows are passed to each call.
 
-    Labels and sums are the same on every CPU. Slack is only if `repeatable`, which is slower.
+    Labels and sums are the same on every CPU. Slack is not, so it may only prune.
     """
 
     def __init__(
@@ -72,9 +72,7 @@ class Assignment:
         frame: Frame,
         centers: np.ndarray,
         keep_sums: bool = True,
-        repeatable: bool = False,
     ) -> None:
-        self._repeatable = repeatable
         self.frame, self.centers, self.key = frame, centers, b""
         self.labels, self.slack = np.full(n, -1, np.int32), np.zeros(n, np.float32)
         self.sums = cluster_sums(centers) if keep_sums else _NO_SUMS
@@ -178,7 +176,7 @@ class Assignment:
         seen, self.centers = self.centers, centers
         state = self.labels, self.slack, self.sums
         given = rows, weights, self.frame.array, seen, centers
-        return nearest.lloyd(*given, *state, steps, tol, self._repeatable)
+        return nearest.lloyd(*given, *state, steps, tol)
 
     def _sort(self) -> None:
         """Put the labelled rows in tiles by cluster, with no gaps yet."""
