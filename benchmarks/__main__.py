@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 HELPERS = {"__main__", "common", "data", "fits", "shapes"}
-DEFAULT = ["lloyd", "default_fit", "on_dask", "memory"]
+DEFAULT = ["lloyd", "default_fit", "large_k", "on_dask", "memory"]
 
 
 def main():

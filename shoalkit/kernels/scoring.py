@@ -13,7 +13,6 @@ from numpy import ndarray
 from shoalkit.kernels.jit import borrowing_helper, helper
 from shoalkit.kernels.simd import (
     FAST_INT16,
-    HAS_FMA,
     LANES,
     TILE,
     WIDE,
@@ -28,6 +27,7 @@ from shoalkit.kernels.simd import (
     maximum,
     minimum,
     prefetch,
+    quick_fma,
     splat,
     sqrt,
     store,
@@ -157,12 +157,6 @@ def _list_ahead(rows: ndarray, picks: ndarray, first: int, turns: int, ahead: nd
 
 
 @borrowing_helper
-def _fma(a: ndarray, b: float, c: ndarray) -> ndarray:
-    """A CPU without FMA is spared the emulation."""
-    return fma(a, b, c) if HAS_FMA else a * b + c
-
-
-@borrowing_helper
 def rank(
     rows: ndarray,
     picks: ndarray,
@@ -223,9 +217,9 @@ def rank(
                 if cursor < n_ahead:
                     prefetch(rows, work.ahead[np.uint64(cursor + f)])
                 x = load(tile, f * TILE, TILE)
-                a, b = _fma(x, table[p, f], a), _fma(x, table[q, f], b)
+                a, b = quick_fma(x, table[p, f], a), quick_fma(x, table[q, f], b)
                 if count > 2:
-                    c, e = _fma(x, table[r, f], c), _fma(x, table[s, f], e)
+                    c, e = quick_fma(x, table[r, f], c), quick_fma(x, table[s, f], e)
         cursor += turns
         for score, index, place in ((a, p, at), (b, q, at + 1), (c, r, at + 2), (e, s, at + 3)):
             store(work.scores, place * TILE, score)
