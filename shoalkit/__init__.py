@@ -23,6 +23,7 @@ _HOMES = {
     "report": "workflows.report",
     "save": "workflows.save",
     "schedule": "runtime.balance.placement",
+    "stability": "clustering.selection.resampling",
 }
 
 __all__ = sorted(_HOMES)

@@ -14,6 +14,7 @@ DEFAULT_SEED = 0
 K = Annotated[str | None, "Clusters: a number, 'auto', or a range such as 2:20.", "-k"]
 Seed = Annotated[int | None, "The same seed gives the same result anywhere."]
 Distances = Annotated[bool, "Also give each row's distance to its centre, and an outlier score."]
+Stability = Annotated[bool, "Refit on resamples, to see which clusters come back."]
 
 # The estimators' settings whose option has another name.
 OPTION_NAMES = {"random_state": "seed", "n_clusters": "k", "k_range": "k"}
@@ -30,6 +31,7 @@ class Output:
     report: str | None = None
     update: str | None = None
     distances: bool = False
+    stability: bool = False
     record: Any = None  # the `workflows.rerun.RunRecord` of a run from a job file
 
     @property
@@ -65,6 +67,8 @@ class UpdatedOutput(ResultOutput):
     def __post_init__(self) -> None:
         if bool(self.output) == bool(self.update):
             raise InputError("give either -o for a new result, or --update for an existing one")
+        if self.update and self.stability:
+            raise InputError("--stability needs all the rows, and so a new result", "stability")
 
 
 @dataclass

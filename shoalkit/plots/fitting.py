@@ -107,15 +107,28 @@ def k_scores(result: Result) -> Plot:
     if not (rows := result.attrs.get("k_scores")):
         raise Absent("this result has no scores against k; n_clusters='auto' gives them")
     keys, ks = [key for key in rows[0] if key != "k"], [row["k"] for row in rows]
-    figure, panels = canvas(2.4, len(keys), 2)
-    for axes, key in zip(panels, keys, strict=True):
+    boundaries = result.attrs.get("k_evidence", {}).get("boundaries")
+    keys = ["score"] if boundaries else keys  # the other scores decide nothing
+    figure, panels = canvas(2.4, len(keys) + bool(boundaries), 2)
+    for axes, key in zip(panels, keys, strict=False):
         _curve(axes, ks, np.array([row[key] for row in rows], float), "k")
         axes.axvline(result.k, color=RED, linestyle="--", linewidth=1, label=f"chosen: {result.k}")
         hint = f" ({'lower' if key in LOWER_IS_BETTER else 'higher'} is better)"
         name = {"score": "likelihood score"}.get(key, title(key))
         axes.set_title(name[0].upper() + name[1:] + hint * (key != "objective"))
     panels[0].legend()
+    if boundaries:
+        _draw_separation(panels[1], boundaries)
     return figure
+
+
+def _draw_separation(axes: Any, boundaries: list[dict[str, Any]]) -> None:
+    names = [f"{row['groups']} groups" for row in boundaries]
+    axes.bar(names, [max(row["separation"], 0) for row in boundaries], 0.5, yerr=1, color=BLUE)
+    axes.plot(names, [row["needed"] for row in boundaries], "_", ms=40, color=RED, label="needed")
+    axes.set(title="Separation of the weakest boundary, which decides", ylim=(0, None))
+    axes.set(ylabel="standard errors", xlim=(-0.7, len(names) - 0.3))
+    axes.legend(markerscale=0.4)
 
 
 @plot

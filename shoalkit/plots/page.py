@@ -55,7 +55,7 @@ SECTIONS: dict[Callable[[Any], Plot], tuple[str, str]] = {
     plots.feature_weights: ("Feature weights", "How much each feature counts in distances."),
     plots.k_scores: (
         "Score against k",
-        "Clusters with no gap between them count as one, so the choice can lie off the peak.",
+        "Clusters with no dip between them count as one, so the choice can lie off the peak.",
     ),
     plots.convergence: ("Convergence", "Passes stop once they no longer gain."),
     plots.workers: ("Workers", "Each worker's load, and any blocks that the balancer moved."),

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from shoalkit.kinds import module_of
+from shoalkit.results.reliability import about_k, about_rival, about_stability
 from shoalkit.results.terminal import LINE_WIDTH, MOST_ROWS, table
 from shoalkit.words import counted, first_few, number, printable, share, shortened, title
 
@@ -87,6 +88,9 @@ class Summary:
     scores: dict[str, float | None] | None = None
     k_scores: list[dict[str, Any]] | None = None
     k_at_edge: bool | None = None
+    k_evidence: dict[str, Any] | None = None
+    stability: dict[str, Any] | None = None
+    rival: dict[str, float] | None = None
     inertia: float | None = None
     n_iter: int | None = None
     standardized: bool | None = None  # where that was left to the data
@@ -157,7 +161,7 @@ class Summary:
             wrapper = textwrap.TextWrapper(LINE_WIDTH, f"  {heading:<10}", " " * 12)
             wrapper.break_on_hyphens = False  # which would split an option's name
             yield from wrapper.wrap(printable(text))
-        if self.k_scores and self.n_clusters:
+        if self.k_scores and self.n_clusters and not self.k_evidence:
             yield from _k_table(self.k_scores, self.n_clusters)
         if self.sizes:
             yield from self._cluster_table(self.sizes)
@@ -191,6 +195,12 @@ class Summary:
             yield "Fit", f"{_named(self.costs())}, passes {self.n_iter}, seed {self.seed}"
         yield "Scores", _named(self.scores or {})
         yield "Agreement", _named(self.agreement or {})
+        if self.k_evidence:
+            yield "Chosen k", " ".join(about_k(self.k_evidence, self.n_clusters or 0))
+        if self.stability:
+            yield "Stability", " ".join(about_stability(self.stability))
+        elif self.rival:
+            yield "Note", f"{about_rival(self.rival)} --stability shows which clusters hold."
         if self.k_at_edge:
             yield "Note", f"the {K_AT_EDGE}"
         if self.converged is False:
@@ -280,6 +290,10 @@ class Summary:
             yield "The search for the number of clusters found no separate groups."
         elif self.k_scores is not None:
             yield "The number of clusters was chosen automatically."
+        if self.k_evidence:
+            yield from about_k(self.k_evidence, k)
+        if self.stability:
+            yield from about_stability(self.stability)
         if k > 1 and sizes.min() == sizes.max():
             yield f"Each {self.cluster} has {counted(sizes[0], result.item)}."
         elif k > 1:
@@ -340,6 +354,8 @@ class Summary:
             yield "Centres are encoded: numbers and dates as z-scores, and categories as shares."
         if self.standardized and result.settings["standardize"] == "auto":
             yield f"The {STANDARDIZED}."
+        if self.rival:
+            yield about_rival(self.rival)
         if self.k_at_edge:
             yield f"The {K_AT_EDGE}."
         if self.iterative and self.converged is False:

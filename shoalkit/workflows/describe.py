@@ -44,6 +44,21 @@ def describe(
     return xr.Dataset(found)
 
 
+def describe_stability(
+    summary: Summary, estimator: Any, features: xr.DataArray, weights: dict[str, Any]
+) -> xr.Dataset:
+    from shoalkit.clustering.selection.resampling import stability
+
+    with _optional("stability"):
+        found = stability(estimator, features, **weights)
+        summary.stability = found.attrs | {
+            name: float(found[name]) for name in ("ari", "ari_error")
+        }
+        summary.stability["jaccard"] = json_numbers(found["jaccard"].values)
+        return xr.Dataset({"jaccard": found["jaccard"].variable})
+    return xr.Dataset()
+
+
 @contextmanager
 def _optional(what: str) -> Iterator[None]:
     try:

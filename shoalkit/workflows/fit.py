@@ -16,7 +16,7 @@ from shoalkit.options import Output
 from shoalkit.results.summary import MOST_LISTED_FEATURES, Summary
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
-from shoalkit.workflows.describe import describe
+from shoalkit.workflows.describe import describe, describe_stability
 from shoalkit.workflows.outputs import reserve
 
 
@@ -34,6 +34,10 @@ def fit(
         steps.allow_ragged(estimator, reading, data)
         if to.distances:
             steps.check_distances(estimator, data)
+        if to.stability:
+            from shoalkit.clustering.selection.resampling import check_stability
+
+            check_stability(estimator, data["features"])
 
         with steps.computing(where) as limits, warnings.catch_warnings():
             if getattr(estimator, "standardize", None) is False:  # so the units are meant
@@ -56,6 +60,8 @@ def fit(
             if "feature" in features.coords:
                 model = model.assign_coords(feature=features["feature"].variable)
             written = outputs.write(steps.with_labels(model, estimator.labels_, data))
+            if to.stability:
+                outputs.add(describe_stability(summary, estimator, features, weights))
 
         centers = model["centers"].values
         outputs.add(describe(summary, data, written))

@@ -38,7 +38,7 @@ def texts(figure):
 @pytest.fixture(scope="module")
 def iris():
     X = load_iris(as_frame=True).data
-    return X, KMeans("auto", random_state=0).fit(X)
+    return X, KMeans("auto", k_range=(3, 8), random_state=0).fit(X)
 
 
 def test_sizes_centres_and_scores_are_the_fitted_ones(iris):

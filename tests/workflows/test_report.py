@@ -29,7 +29,7 @@ def sections(name="r.html"):
 
 
 def test_the_option_and_the_command_give_one_page_that_needs_nothing_else(run, capsys):
-    run("kmeans iris.csv --label target -k auto -o r.zarr --report r.html")
+    run("kmeans iris.csv --label target -k 3:8 -o r.zarr --report r.html")
     assert "Wrote r.zarr and r.html" in capsys.readouterr().out
     Path("iris.csv").unlink()
     run("report r.zarr -o again.html")

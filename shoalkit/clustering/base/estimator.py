@@ -59,7 +59,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     }
     _stored_values: ClassVar[tuple[str, ...]] = (
         *("n_samples_", "n_skipped_", "n_filtered_", "seed_", "fingerprint_"),
-        *("k_scores_", "k_at_edge_", "worker_seconds_", "moves_"),
+        *("k_scores_", "k_at_edge_", "k_evidence_", "rival_", "worker_seconds_", "moves_"),
     )
 
     # A model that is loaded from a result has these, and one fitted on xarray the second.
@@ -125,6 +125,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
             summary["n_filtered"] = self.n_filtered_
         if hasattr(self, "k_scores_"):
             summary |= {"k_scores": self.k_scores_, "k_at_edge": self.k_at_edge_}
+        names = [name for name in ("k_evidence", "rival") if hasattr(self, f"{name}_")]
+        summary |= {name: getattr(self, f"{name}_") for name in names}
         return summary
 
     def to_dataset(self) -> Any:
@@ -206,6 +208,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     def _keep_choice(self, choice: KChoice) -> None:
         self.k_scores_, self.k_at_edge_ = choice.scores, choice.at_edge
+        if choice.evidence:
+            self.k_evidence_ = choice.evidence
 
     def _restore(self, result: Any) -> None:
         """Take from a result whatever the method needs beyond what it declares as stored."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from shoalkit.errors import InputError
-from shoalkit.options import Distances, FitCommand, FitOptions, ResultOutput
+from shoalkit.options import Distances, FitCommand, FitOptions, ResultOutput, Stability
 
 
 @dataclass
@@ -23,6 +23,7 @@ class FuzzyOptions(FitOptions):
 @dataclass
 class FuzzyOutput(ResultOutput):
     distances: Distances = False
+    stability: Stability = False
     memberships: Annotated[bool, "Also store each row's membership of every cluster."] = False
 
     def variables(self, estimator: Any, features: Any) -> dict[str, Any]:

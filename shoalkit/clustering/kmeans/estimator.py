@@ -28,6 +28,7 @@ from shoalkit.clustering.kmeans.spherical import on_sphere, spherical_step
 from shoalkit.clustering.kmeans.swarm import swarm_search
 from shoalkit.clustering.kmeans.tree import sample_start, tree
 from shoalkit.clustering.selection.choose_k import choose_k, keeps_groups
+from shoalkit.clustering.selection.overlap import rival
 from shoalkit.errors import InputError
 from shoalkit.progress import stage
 from shoalkit.runtime.data.rows import Data
@@ -146,6 +147,11 @@ class KMeans(PeerSettings, Incremental):
         With automatic k, the scores of each k tried.
     k_at_edge_ : bool
         With automatic k, whether the range may have cut the search short.
+    k_evidence_ : dict
+        With automatic k, the separation that decided it, and the runner-up.
+    rival_ : dict
+        Only if the search found an equally good but different clustering: its `ari` with the
+        best, and the `excess` of its objective as a share.
 
     References
     ----------
@@ -270,7 +276,7 @@ class KMeans(PeerSettings, Incremental):
         unfitted = KMeans(**{name: getattr(self, name) for name in shared})
         with stage("Seeding"):
             found = sketch.sketch_model(unfitted, fit, self._k_bounds()[1])
-        for name in ("k_scores_", "k_at_edge_", "search_cut_"):
+        for name in ("k_scores_", "k_at_edge_", "k_evidence_", "rival_", "search_cut_"):
             if hasattr(found, name):
                 setattr(self, name, getattr(found, name))
         return found.cluster_centers_.astype(np.float64)
@@ -318,6 +324,8 @@ class KMeans(PeerSettings, Incremental):
         with Tasks(samples.small, fit.n_jobs if work > MIN_THREADED_WORK else 1) as tasks:
             swarm = swarm_search(tasks, k, self._swarm, effort, fit.seed, fit.checkpoint, groups)
         self.search_history_ = swarm.history / fit.frame.unit**2
+        if groups is None and (other := rival(samples.small, swarm)):
+            self.rival_ = other
         return swarm.finalists(1 if self.search_cut_ else FINALISTS)
 
     def _improve(self, fit: CenterFit, centers: np.ndarray, seen: int) -> Passes:

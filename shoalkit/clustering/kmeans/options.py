@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from shoalkit.options import Distances, FitCommand, FitOptions, UpdatedOutput
+from shoalkit.options import Distances, FitCommand, FitOptions, Stability, UpdatedOutput
 
 
 @dataclass
@@ -15,6 +15,7 @@ class KMeansOptions(FitOptions):
 @dataclass
 class KMeansOutput(UpdatedOutput):
     distances: Distances = False
+    stability: Stability = False
 
 
 COMMAND = FitCommand(

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from shoalkit import KMeans
+from shoalkit.results.reliability import about_k
 
 TRUE_K = {"s1": 15, "s2": 15, "s4": 15, "a1": 20, "a3": 50, "unbalance": 8, "d31": 31, "dim032": 16}
 
@@ -42,8 +43,19 @@ def test_no_structure_is_one_cluster(draw, shape):
     assert KMeans("auto", random_state=0).fit(X).n_clusters_ == 1
 
 
-def test_a_skewed_blob_is_one_cluster():
-    X = np.random.default_rng(0).standard_exponential((3000, 3))
+@pytest.mark.parametrize("shape", [(300, 2), (3000, 3), (2000, 10)])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, shape: rng.standard_exponential(shape),
+        lambda rng, shape: rng.lognormal(size=shape),
+        lambda rng, shape: rng.standard_t(3, shape),
+        lambda rng, shape: rng.integers(1, 6, shape),
+        lambda rng, shape: rng.normal(size=shape).cumsum(axis=1),
+    ],
+)
+def test_skewed_discrete_or_correlated_noise_is_one_cluster(draw, shape):
+    X = draw(np.random.default_rng(0), shape)
     assert KMeans("auto", random_state=0).fit(X).n_clusters_ == 1
 
 
@@ -83,3 +95,64 @@ def test_wide_rows_are_searched_in_their_leading_components():
     X, truth = make_blobs(60, 6000, centers=3, cluster_std=10, random_state=0)
     model = KMeans("auto", random_state=0).fit(X)
     assert adjusted_rand_score(truth, model.labels_) == 1
+
+
+def four_blobs():
+    return make_blobs(2000, centers=10 * np.eye(4, 3), random_state=0)
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda rng: rng.lognormal(0, 2, 2000), lambda rng: rng.zipf(1.5, 2000)]
+)
+def test_weights_unrelated_to_position_do_not_matter(draw):
+    X, truth = four_blobs()
+    model = KMeans("auto", random_state=0).fit(X, sample_weight=draw(np.random.default_rng(0)))
+    assert model.n_clusters_ == 4
+    assert adjusted_rand_score(truth, model.labels_) > 0.99
+
+
+@pytest.mark.parametrize("far", [[1e2], [1e9], [1e20], [1e9, -1e9, 1e20]])
+def test_extreme_rows_leave_the_groups_apart(far):
+    X, truth = four_blobs()
+    model = KMeans("auto", random_state=0).fit(np.vstack([X, np.outer(far, np.ones(3))]))
+    assert model.n_clusters_ == 4 + len(far)
+    assert adjusted_rand_score(truth, model.labels_[:2000]) == 1
+
+
+def test_one_column_makes_groups_by_its_modes_but_not_by_its_codes():
+    rng = np.random.default_rng(0)
+    noise, codes = rng.normal(size=(2000, 3)), rng.choice([0, 4, 8], 2000, p=[0.5, 0.05, 0.45])
+    coded = KMeans("auto", random_state=0).fit(np.c_[noise, codes])
+    assert (coded.n_clusters_, coded.k_evidence_["few_valued"]) == (1, 1)
+    modes = np.rint(3 * rng.normal(6 * (codes > 0))) / 3
+    assert KMeans("auto", random_state=0).fit(np.c_[noise, modes]).n_clusters_ == 2
+
+
+def test_many_groups_in_many_columns_are_not_split():
+    X = make_blobs(20_000, 20, centers=50, center_box=(-50, 50), random_state=0)[0]
+    assert KMeans("auto", random_state=0).fit(X).n_clusters_ == 50
+
+
+def test_a_grid_of_groups():
+    X = make_blobs(1600, centers=6 * np.mgrid[:4, :4].reshape(2, -1).T, random_state=0)[0]
+    assert KMeans("auto", random_state=0).fit(X).n_clusters_ == 16
+
+
+def test_the_evidence_shows_what_decided():
+    evidence = KMeans("auto", random_state=0).fit(four_blobs()[0]).summary()["k_evidence"]
+    kept, refused = evidence["boundaries"]
+    assert (kept["groups"], refused["groups"], evidence["runner_up"]) == (4, 5, 5)
+    assert kept["separation"] > kept["needed"]
+    assert refused["separation"] < refused["needed"]
+
+
+def test_a_cloud_that_a_range_divides_is_called_one():
+    X = np.random.default_rng(0).lognormal(size=(2000, 3))
+    model = KMeans("auto", k_range=(3, 8), random_state=0).fit(X)
+    assert model.n_clusters_ == 3
+    assert "one continuous cloud" in next(about_k(model.k_evidence_, 3))
+
+
+def test_standardized_digits():
+    model = KMeans("auto", standardize=True, random_state=0).fit(load_digits().data)
+    assert 8 <= model.n_clusters_ <= 20
