@@ -27,6 +27,16 @@ from shoalkit.runtime.data.blocks import (
 from shoalkit.runtime.threads.pool import ThreadPool
 
 
+def _merged(merge: Merge, others: list[Any], value: Any) -> Any:
+    """`value` merged with all that it can take from a list that threads share."""
+    while True:
+        try:
+            other = others.pop()
+        except IndexError:
+            return value
+        value = merge(other, value)
+
+
 class Timing(NamedTuple):
     seconds: float
     fresh: bool  # the block was new here, so it was loaded and had no memo
@@ -70,18 +80,19 @@ class BlockCache:
         runs = [indices[at : at + step] for at in range(0, len(indices), step)]
         self.queue = queue = deque(i for turn in zip_longest(*runs) for i in turn if i is not None)
 
-        def fold(taken: Iterator[int]) -> list[Any]:
-            merged: list[Any] = []  # one value, or none
+        # Threads merge with each other as they go. Kept apart, the results of `reduce_in_order`
+        # would pile up, each waiting for a neighbour that another thread holds.
+        values: list[Any] = []  # at most one for each thread
+
+        def fold(taken: Iterator[int]) -> None:
             for index in taken:
-                merged = [reduce(merge, merged, self._visit(index, work))]
-            return merged
+                values.append(_merged(merge, values, self._visit(index, work)))
 
         try:
-            parts = self._pool.drain(queue, fold, len(indices))
+            self._pool.drain(queue, fold, len(indices))
         finally:
             for reader in filter(None, (self._rows, self._weights)):
                 reader.clear()
-        values = [value for part in parts for value in part]
         return reduce(merge, values) if values else None, time.perf_counter() - started
 
     def give_up(self, count: int) -> list[int]:
