@@ -97,7 +97,7 @@ def predict(
             sizes=sizes,
             **steps.about_input(data),
         )
-        if to.distances and result.attrs["shoalkit_format"] == 1:
+        if to.distances and "radii" not in result and "radii_" in estimator._stored_arrays:
             summary.notes = [*(summary.notes or ()), _no_radii(hasattr(estimator, "radii_"))]
         outputs.add(describe(summary, data, written))
         return outputs.publish(summary, data.attrs | {"result": result_path}, written, summary.id)

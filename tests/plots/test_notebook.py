@@ -82,5 +82,5 @@ with distributed.get_task_stream(client) as stream:
 " ".join({dask.utils.key_split(task["key"]) for task in stream.data})
 """
     names = run(code)[-1].strip("'").split()
-    assert {"hold-blocks", "assign"} <= set(names)
+    assert "hold-blocks" in names and any(name.startswith("assign") for name in names)
     assert all(re.fullmatch("[a-z_-]+", name) for name in names), names

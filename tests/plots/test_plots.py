@@ -72,6 +72,7 @@ def test_the_projection_parts_clusters_that_the_widest_directions_hide():
         xr.testing.assert_equal(again.to_dataset(), result)
 
 
+@pytest.mark.filterwarnings("ignore::shoalkit.errors.SpreadWarning")  # about the stray row
 def test_two_features_are_drawn_as_they_are_and_a_stray_row_is_only_counted():
     X = np.r_[make_blobs(2000, 2, random_state=0)[0], [[1e4, 0]]]
     with pytest.warns(UserWarning, match="decides the clusters"):

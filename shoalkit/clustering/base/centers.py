@@ -185,9 +185,9 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Prepare
             # Objectives can be compared at one k only, so the first run's choice stands.
             base.n_clusters, base.k_range = len(centers), None
             if not number:
-                vars(self).update(_fitted(model))
+                self.__dict__.update(_fitted(model))
         assert best is not None
-        vars(self).update(_fitted(best[2]))
+        self.__dict__.update(_fitted(best[2]))
         return best[1]
 
     def _called_init(self, fit: CenterFit) -> np.ndarray | None:
