@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+from shoalkit.budget import Budget
 from shoalkit.errors import InputError, SpreadWarning
 from shoalkit.io.arrays.screen import check_missing
 from shoalkit.io.data import as_anomalies, read
@@ -44,6 +45,8 @@ def fit(
                 warnings.simplefilter("ignore", SpreadWarning)
             data = as_anomalies(data, where.memory)
             features = data["features"].assign_attrs(separate_quantities=_separate_quantities(data))
+            if limits.get("memory_limit"):  # --memory is for the libraries too
+                limits["memory_limit"] = Budget(where.memory).spare
             weights = steps.weights(data)
             steps.fit_resumably(estimator.set_params(**limits), features, outputs, **weights)
             summary = Summary.of(estimator.kind, estimator.summary() | steps.about_input(data))
