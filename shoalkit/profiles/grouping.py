@@ -64,15 +64,14 @@ def group_ranks(
         noise = max(resolution, 2 * np.sqrt(gaps.variance) if gaps else 0)
         labels = _search(rows, DITHER_RESOLUTIONS * noise * automatic, search)
         if automatic:
-            labels = _join_alike(rows, labels, resolution)
-            labels = _split_outliers(rows, labels, resolution, gappy)
+            joined = _join_alike(rows, labels, resolution)
+            labels = _split_outliers(rows, joined, resolution, gappy)
+            labels = _keep_outliers_apart(rows, labels, joined.max() + 1, settings)
     totals = Totals.of(rows, labels)
     centers = totals.mean[np.argsort(-totals.sizes[:, 0], kind="stable")]
     with stage("Memberships"):
-        # One step only: run to convergence, a small group's centre drifts into a large group.
         for _ in range(2):
-            start = {"n_clusters": len(centers), "k_range": None, "init": centers, "max_iter": 1}
-            final = FuzzyCMeans(**settings | start).fit(rows)
+            final = _one_step(rows, centers, settings)
             order = np.argsort(-final.sizes_, kind="stable")[: np.count_nonzero(final.sizes_)]
             if np.array_equal(order, np.arange(len(centers))):
                 break
@@ -86,6 +85,12 @@ def take(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     for block in blocks(values):
         rows[block] = values[block][:, columns]
     return rows
+
+
+def _one_step(rows: np.ndarray, centers: np.ndarray, settings: dict[str, Any]) -> Any:
+    """Run to convergence, a small group's centre would drift into a large group."""
+    start = {"n_clusters": len(centers), "k_range": None, "init": centers, "max_iter": 1}
+    return FuzzyCMeans(**settings | start).fit(rows)
 
 
 def _microclusters(rows: np.ndarray, search: Any) -> np.ndarray:
@@ -188,3 +193,18 @@ def _split_outliers(
                 outlying = (values >= ordered[cut]) == high
                 labels[members[outlying]], members = labels.max() + 1, members[~outlying]
     return labels if labels.max() - before.max() <= MAX_OUTLIER_GROUPS else before
+
+
+def _keep_outliers_apart(
+    rows: np.ndarray, labels: np.ndarray, first_outlier: int, settings: dict[str, Any]
+) -> np.ndarray:
+    """Make a new group of the ranks that an outlier's centre would draw from a wide group."""
+    if labels.max() < first_outlier:
+        return labels
+    nearest = _one_step(rows, Totals.of(rows, labels).mean, settings).labels_
+    ordinary, labels = labels < first_outlier, labels.copy()
+    for outlier in range(first_outlier, labels.max() + 1):
+        drawn = ordinary & (nearest == outlier)
+        if drawn.sum() >= MIN_RANKS:
+            labels[drawn] = labels.max() + 1
+    return renumbered(labels)

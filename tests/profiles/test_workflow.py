@@ -131,3 +131,12 @@ def test_command(tmp_path):
     table = pd.read_csv(tmp_path / "r.csv", index_col="process")
     assert table["cluster"].tolist() == [1] * 6 + [0] * 10
     assert table["predicted"].dropna().to_dict() == {9: "'=io\x1b[2J in dump"}
+
+
+def test_a_straggler_stays_alone_at_one_end_of_a_wide_group(tmp_path):
+    waits = np.linspace(10, 38, 64)
+    table = pd.DataFrame({"receive": waits, "reduce": 45 - waits, "write": 0.0, "finalize": 11.0})
+    table.loc[0, ["write", "finalize"]] = 9.0, 0.1
+    table.to_csv(tmp_path / "run.csv", index=False)
+    summary = run_profile(tmp_path / "run.csv", tmp_path / "run.zarr")
+    assert "rank 0 alone" in "\n".join(summary.lines())
