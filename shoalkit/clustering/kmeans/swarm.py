@@ -51,8 +51,9 @@ def swarm_search(
     known: np.ndarray | None = None,
 ) -> Population:
     """Search the sample that `tasks` shares. `known` centres join the first members."""
-    extra = _extra_effort(tasks.shared, k) ** (1 / sqrt(max(effort, 1)))  # a high effort needs less
-    size = settings.size or population_size(SIZE, effort * extra**0.3)
+    extra = _extra_effort(tasks.shared, k)
+    crowd = extra ** (0.3 / sqrt(max(effort, 1)))  # a high effort has members enough
+    size = settings.size or population_size(SIZE, effort * crowd)
     generations = settings.generations
     if generations is None:
         generations = ceil(GENERATIONS * effort**0.4 * extra**0.8)
