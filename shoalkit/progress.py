@@ -85,8 +85,8 @@ def _notebook_bar(name: str, total: int | None) -> Iterator[Report]:
     def draw(done: int, remark: str, finished: bool) -> None:
         handle.update(bar(1.0 if finished else done / total if total else None, remark))
 
-    handle.display(bar(None, ""))
     try:
+        handle.display(bar(None, ""))
         with _throttled(draw, REDRAW_SECONDS) as report:
             yield report
     except BaseException:  # or the bar would seem to run for ever

@@ -154,7 +154,7 @@ def test_sums_taken_afresh_by_ranges_of_clusters_are_the_kept_sums(monkeypatch):
     rows = np.random.default_rng(0).standard_normal((9000, 5))
     start = np.vstack([rows[:28], np.full((2, 5), 50)])  # two clusters start empty
     kept = KMeans(30, init=start, max_iter=5).fit(rows)
-    monkeypatch.setattr(passes, "MAX_SUMS_BYTES", 3000)
+    monkeypatch.setattr("shoalkit.runtime.base.Runtime.max_result_bytes", 3000)
     by_ranges = KMeans(30, init=start, max_iter=5).fit(rows)
     monkeypatch.setattr(passes, "SMALL_SUMS_BYTES", 0)
     monkeypatch.setattr(passes, "MAX_KEPT_SHARE", 0)
