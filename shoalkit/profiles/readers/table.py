@@ -260,7 +260,7 @@ def _ranks(name: str, given: np.ndarray) -> np.ndarray:
     """Whole numbers if all of them are, however they are written, and text otherwise."""
     if given.dtype.kind in "iu":
         return given.astype(np.int64)
-    text = pd.Series(given, dtype=object).fillna("").map(str).str.strip()
+    text = pd.Series(np.where(pd.isna(given), "", given.astype(object))).map(str).str.strip()
     if (text == "").any():
         raise InputError(f"{name}: row {(text == '').argmax() + 1:,} has no rank")
     digits = text.str.replace(r"[.,]0{1,2}$", "", regex=True)
