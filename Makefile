@@ -1,5 +1,5 @@
-# Each target sets up what it needs in .venv; only Python 3.11+ and make are required.
-PYTHON ?= python3
+# Each target sets up what it needs in .venv; only Python 3.14 and make are required.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test test-site lint bench

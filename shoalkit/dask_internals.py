@@ -3,9 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import Any, NamedTuple
 
 
 class ActorAddress(NamedTuple):
@@ -13,7 +11,7 @@ class ActorAddress(NamedTuple):
     key: str
 
 
-def on_loop(node: Any, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+def on_loop[T](node: Any, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     """Start a coroutine on a client's or worker's loop, where it can be cancelled."""
     return asyncio.run_coroutine_threadsafe(coroutine, node.loop.asyncio_loop)
 

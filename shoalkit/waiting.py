@@ -1,7 +1,5 @@
 """Wait for Dask work without hanging: Dask itself waits for ever when no worker is left."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Sequence

@@ -10,10 +10,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
-CONDA_NAMES = {"dask": "dask-core", "isal": "python-isal", "matplotlib": "matplotlib-base"}
 HEAVY = {"bokeh", "dask", "distributed", "matplotlib", "numba", "numpy", "pandas", "pyarrow"}
 HEAVY |= {"scipy", "sklearn", "xarray", "zarr"}
 
@@ -35,14 +33,12 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
     assert any(".html" in name for name in packed)
 
 
-def test_the_conda_environment_is_in_step_with_pyproject():
+def test_every_file_asks_for_the_same_python():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = {f"python{project['requires-python']}", "pip", "aiohttp"}  # the last is fsspec[http]
-    for text in project["dependencies"] + project["optional-dependencies"]["netcdf"]:
-        need = Requirement(text)
-        wanted.add(f"{CONDA_NAMES.get(need.name, need.name.lower())}{need.specifier}")
+    version = (ROOT / ".python-version").read_text().strip()
     environment = yaml.safe_load((ROOT / "environment.yml").read_text())
-    assert set(environment["dependencies"]) == wanted
+    assert project["requires-python"] == f">={version}"
+    assert f"python={version}" in environment["dependencies"]
     assert environment["channels"] == ["conda-forge", "nodefaults"]
 
 

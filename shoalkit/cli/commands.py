@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -69,7 +70,7 @@ def command(first: str, name: str | None = None, **panels: str) -> Callable[[Com
     heading for each of its other groups of options.
     """
 
-    def register(workflow: Callable[..., "Summary"]) -> Command:
+    def register(workflow: Callable[..., Summary]) -> Command:
         @functools.wraps(workflow)
         def printing(context: typer.Context, json: bool, **values: Any) -> dict[str, Any]:
             from shoalkit.workflows.steps import limited
@@ -80,7 +81,7 @@ def command(first: str, name: str | None = None, **panels: str) -> Callable[[Com
             show(summary.to_json(), summary.lines(), json)
             return summary.to_json()
 
-        own = inspect.signature(workflow).parameters.values()
+        own = inspect.signature(workflow, annotation_format=Format.FORWARDREF).parameters.values()
         added = keyword("context", typer.Context), keyword("json", Json, False)
         expanded = expand(first.split(), to="Output", **panels, where="Where to run")
         return app.command(name, cls=StrictCommand)(
@@ -97,7 +98,7 @@ def _add_estimator(kind: str, estimator: str, declared: FitCommand) -> None:
         settings: declared.settings,  # type: ignore[name-defined]
         reading: ReadOptions,
         where: ClusterOptions,
-    ) -> "Summary":
+    ) -> Summary:
         from shoalkit.workflows.fit import fit
         from shoalkit.workflows.update import update
 
@@ -122,7 +123,7 @@ def demo(
     to: DemoOutput,
     settings: FitOptions,
     where: ClusterOptions,
-) -> "Summary":
+) -> Summary:
     """Run k-means on generated data in the shape of HIGGS."""
     from shoalkit.workflows.demo import demo
 
@@ -130,7 +131,7 @@ def demo(
 
 
 @command("output columns label id encode", reading="Input")
-def ingest(inputs: Inputs, to: Output, reading: ReadOptions, where: ClusterOptions) -> "Summary":
+def ingest(inputs: Inputs, to: Output, reading: ReadOptions, where: ClusterOptions) -> Summary:
     """Convert data to a zarr store, which later commands read much faster."""
     from shoalkit.workflows.ingest import ingest
 
@@ -149,7 +150,7 @@ def predict(
     to: LabelsOutput,
     reading: ReadOptions,
     where: ClusterOptions,
-) -> "Summary":
+) -> Summary:
     """Put new rows into a result's clusters; write .zarr, .nc, .csv or .parquet."""
     from shoalkit.workflows.predict import predict
 
@@ -165,7 +166,7 @@ def profile(
     settings: ProfileOptions,
     table: TableOptions,
     where: ClusterOptions,
-) -> "Summary":
+) -> Summary:
     """Find the ranks of a parallel run that behave alike, and what slows each group."""
     from shoalkit.profiles.workflow import profile
 
@@ -182,7 +183,7 @@ def services(
     planning: PlanOptions,
     settings: SeriesOptions,
     where: ClusterOptions,
-) -> "Summary":
+) -> Summary:
     """Group web services by when they are busy, and place them on servers."""
     from shoalkit.services.workflow import services
 

@@ -74,7 +74,7 @@ class Run:
     controller: str = ""  # one home folder may serve several sites
 
     @classmethod
-    def plan(cls, site: Site, token: str | None = None) -> "Run":
+    def plan(cls, site: Site, token: str | None = None) -> Run:
         """Name a run and its folders; nothing is written yet."""
         name = f"{site['name']}-{token or secrets.token_hex(3)}"
         shared = _folder(site["shared-temp-directory"] or str(state_folder()))

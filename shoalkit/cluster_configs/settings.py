@@ -50,7 +50,7 @@ class Site:
         default_factory=list
     )  # each node's settings, if they differ
 
-    def for_slot(self, slot: int) -> "Site":
+    def for_slot(self, slot: int) -> Site:
         """The site as the run's job number `slot`, from 0, and its replacements see it."""
         return replace(self, settings=self.shares[slot]) if self.shares else self
 
@@ -174,7 +174,7 @@ def _memory(value: Any) -> int:
 def _duration(value: Any) -> float:
     try:
         seconds = parse_timedelta(re.sub("mins?$", "m", _text(value)))
-    except (KeyError, IndexError, ValueError):
+    except KeyError, IndexError, ValueError:
         seconds = 0
     if not seconds > 0:
         raise ValueError(f"{value!r} is not a length of time such as '90s', '30min' or '2h'")

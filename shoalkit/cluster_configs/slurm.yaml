@@ -17,7 +17,7 @@ jobqueue:
 
     # On the compute node
     shebang: "#!/usr/bin/env bash"
-    job-script-prologue: []       # shell lines, such as ["module load python/3.12"]
+    job-script-prologue: []       # shell lines, such as ["module load python/3.14"]
     python: null                  # null: the Python that runs shoalkit
     interface: null               # such as ib0; null: the best that reaches the scheduler
     local-directory: null         # node-local scratch, such as $TMPDIR

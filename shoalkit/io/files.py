@@ -88,7 +88,7 @@ class InputFile:
         with self.open() as stream:
             return stream.read(size)
 
-    def portable(self) -> "InputFile":
+    def portable(self) -> InputFile:
         """The same file, without what cannot be sent to a worker."""
         return InputFile(self.name, self.fs, self.path, self.format)
 
@@ -131,7 +131,7 @@ def reading(what: str) -> Iterator[None]:
     """Codecs and file libraries raise errors of every type for damaged bytes."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:
         reason = printable(" ".join(str(error).split())[:300]) or type(error).__name__
@@ -140,12 +140,10 @@ def reading(what: str) -> Iterator[None]:
 
 def _unreadable() -> tuple[Any, ...]:
     """What file systems and decompressors raise for bad bytes. They share no base class."""
+    from compression.zstd import ZstdError
+
     from isal.isal_zlib import error
 
-    if sys.version_info >= (3, 14):
-        from compression.zstd import ZstdError
-    else:
-        from backports.zstd import ZstdError
     return OSError, zlib.error, error, ZstdError, lzma.LZMAError, zipfile.BadZipFile
 
 

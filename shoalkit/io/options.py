@@ -79,7 +79,7 @@ class ReadOptions(ColumnOptions):
     text_encoding: Annotated[str, "Character set of a text table."] = "utf-8"
     dtype: Annotated[Literal["float32", "float64"] | None, "Precision of the features."] = None
 
-    def but(self, changes: dict[str, Any]) -> "ReadOptions":
+    def but(self, changes: dict[str, Any]) -> ReadOptions:
         return replace(self, **changes)
 
     @property
@@ -95,7 +95,7 @@ class ReadOptions(ColumnOptions):
         """What was said about missing values, which a result keeps for the data that follows."""
         return {"na": self.na or [], "not_na": self.not_na or []}
 
-    def with_marks(self, fitted: dict[str, list[str]]) -> "ReadOptions":
+    def with_marks(self, fitted: dict[str, list[str]]) -> ReadOptions:
         """A fit's marks as well, unless these options say the opposite of one."""
         said, own = set(_numbers([*(self.na or ()), *(self.not_na or ())])), self.marks()
         more = {key: [m for m in fitted[key] if said.isdisjoint(_numbers([m]))] for key in own}

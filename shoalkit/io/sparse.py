@@ -38,7 +38,7 @@ class Compressed:
     width: int
 
     @classmethod
-    def of(cls, matrix: Any) -> "Compressed":
+    def of(cls, matrix: Any) -> Compressed:
         matrix = csr_array(matrix)
         return cls(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1])
 
@@ -57,7 +57,7 @@ class Compressed:
             return partial(_rows, *arrays, slice(None), starts, self.width)
         return partial(_rows, self.values, self.columns, span, starts, self.width)
 
-    def kept(self, source: InputFile) -> "Compressed":
+    def kept(self, source: InputFile) -> Compressed:
         """The same, moved out of memory into the scratch folder."""
         arrays = kept(self.values, source), kept(self.columns, source)
         return Compressed(*arrays, self.starts, self.width)

@@ -48,7 +48,7 @@ class Cut:
                 raise self._refusal(f"is longer than {MAX_LENGTH:,} characters")
             self._tree = ast.parse(f"({TOKEN.sub(_as_python, text)}\n)", mode="eval").body
             self._truth(self._tree, None)  # with no rows, this checks it and finds its names
-        except (SyntaxError, RecursionError, MemoryError):
+        except SyntaxError, RecursionError, MemoryError:
             raise self._refusal(
                 "is not a condition such as \"met > 30 and kind == 'muon'\"; "
                 "put a name with spaces or signs between backticks"

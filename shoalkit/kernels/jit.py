@@ -59,7 +59,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         guess = (getattr(args[0], "dtype", None), *map(type, args))
         try:
             return latest[guess](*args)
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             pass
         with _lock:
             compiled = latest[guess] = _compile(function, tuple(map(numba.typeof, args)))
@@ -81,7 +81,7 @@ def _compile(function: FunctionType, types: tuple[Any, ...]) -> Callable[..., An
                 compiled.compile(types)
             compiled.disable_compile()
             return compiled
-        except (RuntimeError, OSError):  # no writable folder, or a full one
+        except RuntimeError, OSError:  # no writable folder, or a full one
             return numba.njit([types], **_OPTIONS)(twin)
 
 

@@ -67,7 +67,7 @@ class Plot(Figure):
         return out.getvalue()[out.getvalue().index("<svg") :]
 
 
-def plot(draw: Callable[Concatenate[Result, P], Plot]) -> Callable[Concatenate[Any, P], Plot]:
+def plot[**P](draw: Callable[Concatenate[Result, P], Plot]) -> Callable[Concatenate[Any, P], Plot]:
     """Let a function take any form of result, and draw in our style without changing the user's."""
 
     @wraps(draw, assigned=("__module__", "__name__", "__qualname__", "__doc__"))

@@ -45,7 +45,7 @@ def regimes(labels: xr.DataArray, k: int) -> tuple[xr.Dataset, str] | None:
     starts[..., 1:] = (np.diff(series) != 0) | (steps > MAX_STEP_RATIO * step)
     rows, spells = (np.bincount(v[v >= 0], minlength=k) for v in (series, series[starts]))
     found = {
-        "frequency": ("cluster", rows / max(rows.sum(), 1)),
+        "frequency": ("cluster", rows / max(int(rows.sum()), 1)),
         "persistence": ("cluster", rows / np.where(spells, spells, np.nan)),
     }
     names = (name for name, days in STEPS.items() if abs(step / days - 1) < 0.1)

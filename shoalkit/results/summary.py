@@ -119,7 +119,7 @@ class Summary:
     other: dict[str, Any] = field(default_factory=dict)  # keys that only --json shows
 
     @staticmethod
-    def of(kind: str, values: Mapping[str, Any]) -> "Summary":
+    def of(kind: str, values: Mapping[str, Any]) -> Summary:
         """The summary of this kind, from the values that `to_json` gives."""
         typed = Summary if kind == Summary.kind else module_of(kind, "summary").SUMMARY
         return typed.from_json(values)
@@ -219,7 +219,7 @@ class Summary:
         """Further columns for the table of clusters, by their headings."""
         columns = {}
         if self.yields and self.yield_errors:
-            columns["yield"] = list(map(_with_error, self.yields, self.yield_errors))
+            columns["yield"] = list(map(_with_error, self.yields, self.yield_errors, strict=True))
         if self.persistence:
             heading = f"persistence ({self.time_step}s)"
             columns[heading] = ["" if v is None else f"{v:,.1f}" for v in self.persistence]
@@ -284,7 +284,7 @@ class Summary:
 
     # The report and Jupyter, which have the result's arrays at hand
 
-    def sentences(self, result: "Result") -> Iterator[str]:
+    def sentences(self, result: Result) -> Iterator[str]:
         sizes, k = result.sizes, result.k
         if self.k_scores is not None and k == 1:
             yield "The search for the number of clusters found no separate groups."
@@ -301,7 +301,7 @@ class Summary:
             yield f"The largest {self.cluster} holds {most}, and the smallest has {sizes.min():,}."
         yield from self.findings(result)
 
-    def findings(self, result: "Result") -> Iterator[str]:
+    def findings(self, result: Result) -> Iterator[str]:
         if (silhouette := (self.scores or {}).get("silhouette")) is not None:
             verdicts = (text for least, text in SILHOUETTES.items() if silhouette >= least)
             yield f"The clusters {next(verdicts, 'overlap heavily')} (silhouette {silhouette:.2f})."
@@ -338,7 +338,7 @@ class Summary:
             overall = share(entry["fraction"] / entry["enrichment"])
             yield f"{self.cluster.capitalize()} {j} is {part}, against {overall} overall."
 
-    def cautions(self, result: "Result") -> Iterator[str]:
+    def cautions(self, result: Result) -> Iterator[str]:
         if self.n_filtered:
             failed = counted(self.n_filtered, result.item)
             yield f"Left out for failing {self._cut}, and labelled -1: {failed}."
@@ -375,7 +375,7 @@ class Summary:
     def fit_figures(self) -> dict[str, Any]:
         return {"inertia": self.inertia}
 
-    def cluster_row(self, result: "Result", j: int) -> dict[str, Any]:
+    def cluster_row(self, result: Result, j: int) -> dict[str, Any]:
         """Cluster j's `traits`, and its `members` or `spark` for the extra column."""
         if "centers" not in result or not result.sizes[j]:
             return {}
@@ -416,7 +416,7 @@ class Summary:
             rows.append([str(j), *(cells.get(name, "0") for name in names)])
         return {"classes": rows}
 
-    def details(self, result: "Result") -> Iterator[tuple[str, str]]:
+    def details(self, result: Result) -> Iterator[tuple[str, str]]:
         """Where the result came from, and how to make it again."""
         attrs = result.attrs
         yield "Input", on_page(attrs.get("source", []))

@@ -24,4 +24,4 @@ def show(values: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """An empty line, and then right-aligned columns."""
     widths = [max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)]
-    return ["", *("".join(map(str.rjust, row, widths)) for row in (header, *rows))]
+    return ["", *("".join(map(str.rjust, row, widths, strict=True)) for row in (header, *rows))]

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from operator import add
 from typing import Any, Self
 
-from shoalkit.runtime.data.blocks import Block, BlockSource, Merge, T, Work
+from shoalkit.runtime.data.blocks import Block, BlockSource, Merge, Work
 
 
 class Runtime(ABC):
@@ -25,19 +25,19 @@ class Runtime(ABC):
         self.in_memory = False  # whether the rows are an array of this process
 
     @abstractmethod
-    def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:
+    def reduce[T](self, name: str, work: Work[T], merge: Merge[T]) -> T:
         """One pass: `work` on every block, merged in any order and grouping.
 
         Both must be picklable, `merge` must leave its arguments alone, and `work` may run twice
         on a block when a worker is lost.
         """
 
-    def collect(self, name: str, work: Work[T]) -> list[T]:
+    def collect[T](self, name: str, work: Work[T]) -> list[T]:
         """One pass that brings back every block's result, in row order."""
         pairs = self.reduce(name, partial(_numbered, work), add)
         return [value for _, value in sorted(pairs, key=lambda pair: pair[0])]
 
-    def reduce_in_order(self, name: str, work: Work[T], merge: Merge[T]) -> T:
+    def reduce_in_order[T](self, name: str, work: Work[T], merge: Merge[T]) -> T:
         """As `reduce`, for a merge whose result depends on the grouping, such as a float sum.
 
         Blocks merge along one fixed binary tree, wherever they ran.
@@ -64,16 +64,16 @@ class Runtime(ABC):
         self.close()
 
 
-def _numbered(work: Work[T], block: Block) -> list[tuple[int, T]]:
+def _numbered[T](work: Work[T], block: Block) -> list[tuple[int, T]]:
     return [(block.index, work(block))]
 
 
-def _as_run(work: Work[T], block: Block) -> dict[tuple[int, int], T]:
+def _as_run[T](work: Work[T], block: Block) -> dict[tuple[int, int], T]:
     """Results for aligned runs of 2^level blocks, by (level, the run's number)."""
     return {(0, block.index): work(block)}
 
 
-def _merge_runs(
+def _merge_runs[T](
     merge: Merge[T], some: dict[tuple[int, int], T], others: dict[tuple[int, int], T]
 ) -> dict[tuple[int, int], T]:
     runs = dict(some)

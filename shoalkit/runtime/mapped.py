@@ -8,7 +8,7 @@ from uuid import uuid4
 import numpy as np
 
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.data.blocks import Block, Merge, T, Work, frozen
+from shoalkit.runtime.data.blocks import Block, Merge, Work, frozen
 
 RowMap = Callable[[np.ndarray], np.ndarray]
 
@@ -24,7 +24,7 @@ class MappedRuntime(Runtime):
         self._owns_base, self.max_result_bytes = owns_base, base.max_result_bytes
         self.busy, self.moves, self.in_memory = base.busy, base.moves, base.in_memory
 
-    def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:
+    def reduce[T](self, name: str, work: Work[T], merge: Merge[T]) -> T:
         return self._base.reduce(name, partial(_mapped, self._function, self._token, work), merge)
 
     def expect(self, passes: float) -> None:
@@ -50,7 +50,7 @@ class _Memo(dict[str, Any]):
         return sum(part.nbytes for part in self.values())
 
 
-def _mapped(function: RowMap, token: str, work: Work[T], block: Block) -> T:
+def _mapped[T](function: RowMap, token: str, work: Work[T], block: Block) -> T:
     memo = block.memo.get("view")
     if memo is None or memo.token != token:
         memo = block.memo["view"] = _Memo(token)

@@ -10,14 +10,13 @@ from contextlib import ExitStack, suppress
 from math import ceil
 from queue import Empty, SimpleQueue
 from statistics import fmean
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from shoalkit.compile_log import work_clock
 from shoalkit.resources import thread_count
 from shoalkit.runtime.threads.pool import ThreadPool
 from shoalkit.waiting import current_client, running_workers
 
-T = TypeVar("T")
 Timed = dict[int, tuple[Any, float]]  # by an item's position: its result, and its CPU seconds
 
 # The least time that one call to `map` must take here to repay waking threads, or a round trip to
@@ -39,7 +38,7 @@ class Tasks:
         self._scattered: Any = None
         self._seconds: dict[str, float] = {}  # of an item, in the last call of each name
 
-    def map(
+    def map[T](
         self,
         name: str,
         function: Callable[[Any, Any], T],

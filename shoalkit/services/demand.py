@@ -31,7 +31,7 @@ def parse_duration(text: str, option: str) -> float:
     """Seconds in a text such as "10min"."""
     try:
         seconds = float(parse_timedelta(re.sub("mins?$", "m", str(text))))
-    except (ValueError, KeyError, IndexError, OverflowError):
+    except ValueError, KeyError, IndexError, OverflowError:
         seconds = 0
     if not 0 < seconds < 1e10:
         raise InputError(
@@ -60,13 +60,13 @@ class Demand:
     totals: np.ndarray  # of the costs
 
     @classmethod
-    def of(cls, requests: Requests) -> "Demand":
+    def of(cls, requests: Requests) -> Demand:
         low, high = np.quantile(requests.sample(), [0.01, 0.99], method="nearest")
         margin = MAX_STRAY_SPANS * max(high - low, DAY)
         return cls.between(requests, low - margin, high + margin)
 
     @classmethod
-    def between(cls, requests: Requests, start: float, stop: float) -> "Demand":
+    def between(cls, requests: Requests, start: float, stop: float) -> Demand:
         found = cls(requests, np.inf, -np.inf, *np.zeros((2, len(requests.services))))
         for times, codes, costs in requests.between(start, stop):
             found.first, found.last = min(found.first, times[0]), max(found.last, times[-1])
@@ -79,7 +79,7 @@ class Demand:
         """Seconds, counting the last one whole."""
         return self.last - self.first + 1
 
-    def split(self, later_share: float) -> tuple["Demand", "Demand"] | None:
+    def split(self, later_share: float) -> tuple[Demand, Demand] | None:
         """The earlier requests and the later ones; None if they cannot be told apart in time."""
         cut = np.quantile(self.requests.sample(), 1 - later_share, method="nearest")
         if not (later_share and self.first < cut <= self.last):
@@ -88,7 +88,7 @@ class Demand:
         earlier, later = (self.between(self.requests, *times) for times in ranges)
         return earlier, later
 
-    def interleaved(self, later_share: float) -> tuple["Demand", "Demand"] | None:
+    def interleaved(self, later_share: float) -> tuple[Demand, Demand] | None:
         """The earlier and the later part of each of `TRIAL_PERIODS`, each stretched to fill it.
 
         Costs grow by the same factor, which keeps the load. That is the same as playing the parts

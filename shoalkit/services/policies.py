@@ -107,11 +107,11 @@ class Planner:
         }
         return plans["plan" if departs else "least_loaded"], summary, loads
 
-    def _slowed(self, share: float) -> "Planner":
+    def _slowed(self, share: float) -> Planner:
         """For a share of each period that is stretched to fill it."""
         return replace(self, deadline=self.deadline / share, width=self.width / share)
 
-    def _during(self, share: float) -> "Planner":
+    def _during(self, share: float) -> Planner:
         """For a part of the log, which has its share of the servers' own load."""
         return replace(self, servers=replace(self.servers, loads=self.servers.loads * share))
 

@@ -31,7 +31,7 @@ class Mixture:
     shares: np.ndarray  # groups by periods
 
     @classmethod
-    def fit(cls, counts: np.ndarray, k: int, seed: int) -> "Mixture":
+    def fit(cls, counts: np.ndarray, k: int, seed: int) -> Mixture:
         """EM, from k-means on the square roots of the shares, which evens out Poisson noise."""
         totals, common = counts.sum(axis=1) + 1e-9, counts.sum(axis=0) + 1
         member = np.ones((len(counts), 1))

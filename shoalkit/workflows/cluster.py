@@ -37,7 +37,7 @@ class JobOptions:
     log_dir: Annotated[str | None, "Folder for the jobs' logs."] = None
     wait: Annotated[str | None, "Give up after this long without a worker, such as 2h."] = None
 
-    def on(self, cluster: str) -> "ClusterOptions":
+    def on(self, cluster: str) -> ClusterOptions:
         return ClusterOptions(cluster, **asdict(self))
 
 
@@ -53,7 +53,7 @@ class ClusterOptions(JobOptions, _Target):
         """This process's memory. With a batch system, --memory is that of each job instead."""
         return Budget(self.memory if self.cluster in (None, "local") else None)
 
-    def open(self) -> AbstractContextManager["Client | None"]:
+    def open(self) -> AbstractContextManager[Client | None]:
         """Start the cluster and make its client the current one; None means threads."""
         if self.cluster is not None:
             from shoalkit.cluster_configs.start import open_cluster

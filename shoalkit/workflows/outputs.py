@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 PAGE_MARK = b'<meta name="generator" content="shoalkit">'  # as in plots/page.html
 NOT_STORES = (*export.TABLES, ".gz", ".npy", ".tsv")
-
-S = TypeVar("S", bound=Summary)
 
 
 @dataclass
@@ -64,7 +62,7 @@ class Outputs:
         if self.keeps_store and variables:
             store.write_dataset(self._store, variables, "a")
 
-    def publish(
+    def publish[S: Summary](
         self,
         summary: S,
         attrs: dict[str, Any] | None,
@@ -106,7 +104,7 @@ class Outputs:
         summary.output, summary.resumed = self.to.path, self.resumed or None
         return self.publish_report(summary, None if self.keeps_store else xr.Dataset(attrs=about))
 
-    def publish_report(self, summary: S, result: xr.Dataset | None = None) -> S:
+    def publish_report[S: Summary](self, summary: S, result: xr.Dataset | None = None) -> S:
         if self.page:
             try:
                 publish_page(self.page, self.to.path if result is None else result)
@@ -162,14 +160,14 @@ def reserve_page(path: str, to: Output, inputs: Sequence[str]) -> AbstractContex
     return claim(path, to.overwrite, _is_our_page, inputs, to.record)
 
 
-def publish_page(space: Workspace, result: Any) -> "Report":
+def publish_page(space: Workspace, result: Any) -> Report:
     drawn = draw(result)
     space.draft.write_text(drawn.html, encoding="utf-8")
     space.publish()
     return drawn
 
 
-def draw(result: Any) -> "Report":
+def draw(result: Any) -> Report:
     """The report on a store's path, a fitted estimator or a result's Dataset."""
     name = ""
     if isinstance(result, str | os.PathLike):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def report(
     result: Any, output: str | os.PathLike[str] | None = None, *, overwrite: bool = False
-) -> "Report":
+) -> Report:
     """Describe a result in words, tables and plots, on a page that opens offline.
 
     Parameters
@@ -46,7 +46,7 @@ def report(
     return write_report(result, Output(os.fspath(output), overwrite))
 
 
-def write_report(result: Any, to: Output) -> "Report":
+def write_report(result: Any, to: Output) -> Report:
     inputs = [os.fspath(result)] if isinstance(result, str | os.PathLike) else []
     with reserve_page(to.output, to, inputs) as space:
         return publish_page(space, result)

@@ -85,7 +85,7 @@ class CenterFit(Fit):
         return Sample.of(self.sample.rows, weights, self.frame, picks)
 
     @contextmanager
-    def on(self, sample: Sample | None, k: int) -> Iterator["CenterFit"]:
+    def on(self, sample: Sample | None, k: int) -> Iterator[CenterFit]:
         """This fit, on the rows of a sample if there is one."""
         if sample is None:
             yield self

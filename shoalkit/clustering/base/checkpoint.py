@@ -50,7 +50,7 @@ class Checkpoint:
         if fingerprint:
             self.about = {**about, "data": fingerprint}
 
-    def part(self, name: str) -> "Checkpoint":
+    def part(self, name: str) -> Checkpoint:
         """The same file, for a part of the fit that has stages of its own."""
         part = copy(self)
         part._prefix = f"{self._prefix}{name}: "

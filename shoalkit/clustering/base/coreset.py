@@ -69,7 +69,7 @@ class Sample:
 
     def thinned(
         self, size: int, rng: np.random.Generator, rough: np.ndarray | None = None
-    ) -> "Sample":
+    ) -> Sample:
         """A coreset of about `size` rows, guided by `rough` centres or else by the mean."""
         if size * MIN_THINNING > len(self):
             return self

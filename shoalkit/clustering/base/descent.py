@@ -28,7 +28,7 @@ class Moved:
     cost: float | None = None  # the objective itself, if the pass knows it
 
     @classmethod
-    def to_means(cls, frame: Frame, means: np.ndarray, mass: np.ndarray) -> "Moved":
+    def to_means(cls, frame: Frame, means: np.ndarray, mass: np.ndarray) -> Moved:
         """For hard clusters, whose sum of squares is that of the rows less that of the means."""
         return cls(means, mass, -mass * squared_gaps(frame, means, frame.shift))
 
@@ -54,7 +54,7 @@ class Descent:
     def next_start(self) -> np.ndarray:
         return self.centers if self.start is None else self.start
 
-    def after(self, frame: Frame, moved: Moved) -> tuple["Descent", float]:
+    def after(self, frame: Frame, moved: Moved) -> tuple[Descent, float]:
         """The state after a pass from `start`, and the size of the pass's change in the objective.
 
         A pass that overshoots can leave the objective level, so the change is taken to be at

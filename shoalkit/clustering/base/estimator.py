@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
@@ -34,13 +34,12 @@ from shoalkit.runtime.data.rows import Data
 from shoalkit.runtime.data.sparse import is_sparse
 from shoalkit.runtime.start import start_runtime
 
-T = TypeVar("T")
 # For each fitted array, its attribute's name, then its variable and dimensions in a result.
 StoredArrays = dict[str, tuple[str, tuple[str, ...]]]
 
 
 @dataclass_transform(eq_default=False)
-def with_settings(cls: type[T]) -> type[T]:
+def with_settings[T](cls: type[T]) -> type[T]:
     """Make `__init__` from the annotated settings, and leave the rest to scikit-learn."""
     return dataclass(cls, repr=False, eq=False)
 

@@ -7,7 +7,6 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from shoalkit.runtime.base import Runtime
 
 LONG_SECONDS = 600
 
-State = TypeVar("State")
 PASSES = "passes", "Passes over all rows"  # a stage's name in a checkpoint, and as it is shown
 
 
@@ -40,7 +38,7 @@ class Fit:
                 f"this fit will take about {minutes:,.0f} minutes or more; {advice}", stacklevel=6
             )
 
-    def once(self, name: str, kind: type[State], compute: Callable[[], State]) -> State:
+    def once[State](self, name: str, kind: type[State], compute: Callable[[], State]) -> State:
         """The state that `compute` gives, or that it gave in the run being resumed."""
         if saved := self.checkpoint.get(name):
             return kind(**saved)
@@ -48,7 +46,7 @@ class Fit:
         self.checkpoint.flush()
         return state
 
-    def iterate(
+    def iterate[State](
         self,
         step: Callable[[State], tuple[State, float]],
         state: State,

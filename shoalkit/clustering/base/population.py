@@ -33,7 +33,7 @@ class Population:
     history: np.ndarray  # the lowest cost after each generation, the start included
 
     @classmethod
-    def best_of(cls, found: Sequence[tuple[np.ndarray, float]], size: int) -> "Population":
+    def best_of(cls, found: Sequence[tuple[np.ndarray, float]], size: int) -> Population:
         centers, costs = map(np.array, zip(*found, strict=True))
         keep = np.argsort(costs, kind="stable")[:size]
         return cls(centers[keep], costs[keep], np.zeros(len(keep), int), costs[keep[:1]])

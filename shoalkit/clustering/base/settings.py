@@ -42,7 +42,7 @@ def check_range(name: str, value: Any) -> None:
 def check_centers(init: Any, n_clusters: Any, n_features: int) -> np.ndarray:
     try:
         centers = np.array(init.toarray() if hasattr(init, "toarray") else init, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"init must be a name or an array of centres, not {init!r}", "init"
         ) from None

@@ -91,7 +91,7 @@ class _Report:
     tables: list[np.ndarray] = field(default_factory=list)
     lost: list[int] = field(default_factory=list)  # blocks that no longer have their lists
 
-    def merge(self, other: "_Report") -> "_Report":
+    def merge(self, other: _Report) -> _Report:
         both = _Report(
             sums.merge(self.tallies, other.tallies),
             sums.merge(self.saved, other.saved),

@@ -39,7 +39,7 @@ class Columns:
         """With missing values taken to be the mean."""
         return self.moments[2].clip(0) / self.weight
 
-    def __add__(self, other: "Columns") -> "Columns":
+    def __add__(self, other: Columns) -> Columns:
         """Chan's pooling."""
         (ours, mean, scatter), (theirs, other_mean, other_scatter) = self.moments, other.moments
         mass, gap = ours + theirs, other_mean - mean

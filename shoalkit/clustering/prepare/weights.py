@@ -32,7 +32,7 @@ def check_weights(given: Any, layout: Layout, n_features: int) -> Any:
         given = [given.get(name, 1) for name in layout.features.names or range(n_features)]
     try:
         weights = np.array(given, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         choices = "'auto', 'esd', None or a number for each column"
         raise refusal(f"feature_weights must be {choices}, not {given!r}") from None
     if weights.shape != (n_features,):

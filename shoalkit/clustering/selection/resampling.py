@@ -97,7 +97,7 @@ class _Refits:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Any, X: Any, sample_weight: Any) -> "_Refits":
+    def of(cls, model: Any, X: Any, sample_weight: Any) -> _Refits:
         data, k, (centers, scale) = model._like_fitted(X), model.n_clusters_, model._measured()
         frame, wanted = Frame.around(centers, scale), min(ROWS, VALUES // len(scale))
         with model._open(data, sample_weight) as raw:

@@ -83,7 +83,7 @@ class _Piece:
     def scatter(self) -> np.ndarray:
         return (self.rows.T * self.weights) @ self.rows
 
-    def towards(self, other: "_Piece", inverse: np.ndarray | None = None) -> np.ndarray:
+    def towards(self, other: _Piece, inverse: np.ndarray | None = None) -> np.ndarray:
         """Each row's place on the way to the other centre, in the metric of an inverse scatter.
 
         The axis is that which the other rows alone would give, as in many columns a row's own

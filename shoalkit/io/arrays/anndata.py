@@ -23,7 +23,7 @@ def recognises(source: InputFile) -> bool:
             try:
                 about = json.loads(source.fs.cat_file(path))
                 return about.get("attributes", about).get("encoding-type") == "anndata"
-            except (ValueError, AttributeError):  # the zarr format reports that
+            except ValueError, AttributeError:  # the zarr format reports that
                 return False
     return False
 

@@ -44,7 +44,7 @@ class Periods:
     days_in_year: int
 
     @classmethod
-    def of(cls, features: xr.DataArray, rule: str) -> "Periods":
+    def of(cls, features: xr.DataArray, rule: str) -> Periods:
         time = _time(features)
         counted = COUNTED_TIME.fullmatch(str(time.attrs.get("units", "")))
         if time.isnull().any():

@@ -47,7 +47,7 @@ class _Block:
     needs_double: bool
 
 
-def read(source: InputFile, group: str | None) -> "Variables":
+def read(source: InputFile, group: str | None) -> Variables:
     import dask.array as da
 
     from shoalkit.io import sparse
@@ -112,7 +112,7 @@ def _parse(source: InputFile, is_first: bool) -> list[_Block]:
             text = _plain(text + stream.readline())
             try:
                 matrix, labels = _load(text)
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 raise _bad_line(source, text, line) from None
             line += text.count(b"\n")
             if not len(labels):
@@ -150,7 +150,7 @@ def _bad_line(source: InputFile, text: bytes, first: int) -> InputError:
         try:
             _load(b"\n".join(lines[:half]))
             lines, first = lines[half:], first + half
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             lines = lines[:half]
     shown = lines[0].decode(errors="replace")
     shown = shown if len(shown) <= 60 else f"{shown[:30]} ... {shown[-30:]}"

@@ -22,7 +22,7 @@ LATITUDES = ("lat", "latitude", "nav_lat", "xlat")
 
 
 def selection(
-    cut: "Cut", features: xr.DataArray, names: Sequence[str], beside: dict[str, xr.Variable]
+    cut: Cut, features: xr.DataArray, names: Sequence[str], beside: dict[str, xr.Variable]
 ) -> xr.Variable:
     """Which rows pass. A name is a variable `beside` them, a coordinate or one of the `names`."""
     rows = {dim: features.sizes[dim] for dim in features.dims[:-1]}

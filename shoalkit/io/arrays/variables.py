@@ -24,7 +24,7 @@ CHUNK_COPIES = 3  # of a stored chunk while it is read: packed, unpacked and dec
 MIN_MEMORY = 2**28  # any process has this much, so smaller needs are not checked
 
 
-def open_variables(source: InputFile, group: str | None = None) -> "Variables":
+def open_variables(source: InputFile, group: str | None = None) -> Variables:
     with reading(source.name):
         return source.reader.read(source, group)
 

@@ -156,7 +156,7 @@ def attributes(path: Path) -> dict[str, Any]:
     """Those of a zarr 3 group; none for anything else."""
     try:
         return dict(zarr.open_group(path, mode="r", zarr_format=3).attrs)
-    except (OSError, ValueError, TypeError, KeyError):
+    except OSError, ValueError, TypeError, KeyError:
         return {}
 
 

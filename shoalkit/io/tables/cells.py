@@ -45,7 +45,7 @@ def matches(words: pa.Array, pattern: str) -> pa.Array:
 class BadCell(InputError):
     """A cell that cannot be used. Finding its line is slow, so that waits until it is shown."""
 
-    def __init__(self, batch: "Batch", name: str, row: int, problem: str) -> None:
+    def __init__(self, batch: Batch, name: str, row: int, problem: str) -> None:
         self.batch, self.name, self.row, self.problem = batch, name, int(row), problem
 
     def __str__(self) -> str:
@@ -71,7 +71,7 @@ class Batch:
             if pa.types.is_dictionary(column.type):
                 self.columns[name] = column.dictionary_decode()
 
-    def filtered(self, selected: np.ndarray) -> "Batch":
+    def filtered(self, selected: np.ndarray) -> Batch:
         """Some of the rows, which still know their places in the file."""
         places, mask = np.flatnonzero(selected), pa.array(selected)
         columns = {name: column.filter(mask) for name, column in self.columns.items()}
@@ -87,7 +87,7 @@ class Batch:
             return pa.array([b and str(UUID(bytes=b)) for b in column.to_pylist()], pa.string())
         try:
             return pc.utf8_trim_whitespace(column.cast(pa.string()))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        except pa.ArrowInvalid, pa.ArrowNotImplementedError:
             raise BadCell(self, name, 0, "is neither a number nor text") from None
 
     def words(self, name: str) -> pa.Array:
@@ -187,7 +187,7 @@ def _is_number(type: pa.DataType) -> bool:
     return pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_decimal(type)
 
 
-Batches = Generator[Callable[[], Batch], None, None]
+Batches = Generator[Callable[[], Batch]]
 
 
 class Table(Protocol):

@@ -33,7 +33,7 @@ class _Coding:
     zero: float
 
     @classmethod
-    def of(cls, column: fits.Column) -> "_Coding":
+    def of(cls, column: fits.Column) -> _Coding:
         varying, letter = re.findall(r"([PQ]?)([A-Z])", str(column.format))[0]
         null = None if column.null == "" else column.null
         return cls(letter, bool(varying), null, column.bscale or 1, column.bzero or 0)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +39,6 @@ FLOAT32_INTEGERS = 2**24  # float32 holds every integer up to this
 # The first rows, from as many files as it takes, that tell what each column holds.
 HEAD_ROWS, HEAD_VALUES = 5000, 2**19
 MIN_LATE_CELLS = 20  # fewer numbers in a later batch do not make a column of text numeric
-T = TypeVar("T")
 Part = dict[str, np.ndarray]  # some rows of the features and of each role's column
 
 
@@ -216,9 +215,7 @@ class TableReader:
             return batch, None
         return batch.filtered(selected := self.cut(batch)), selected
 
-    def _parts(
-        self, columns: dict[str, Any], encoding: encode.Encoding | None
-    ) -> Generator[Part, None, None]:
+    def _parts(self, columns: dict[str, Any], encoding: encode.Encoding | None) -> Generator[Part]:
         used, roles = columns["used"], {role: columns[role] for role in ROLES if role in columns}
         unsure = ("empty",) if encoding else ("empty", "text")
         was = self.kinds
@@ -305,7 +302,7 @@ class TableReader:
                 if exact and (dtype == "float64" or (values == np.trunc(values)).all()):
                     return values.astype(dtype)
             wider = "float64" if role != "id" and exact else "str"
-        except (BadCell, pa.ArrowInvalid):
+        except BadCell, pa.ArrowInvalid:
             wider = "str"
         raise _WrongGuess(dtypes={role: wider})
 
@@ -326,7 +323,7 @@ class TableReader:
             with closing(table.batches(wanted, text, shrink * self._shrink)) as batches:
                 yield from (partial(counted, parse, counts) for parse in batches)
 
-    def _tables(self) -> Generator[Table, None, None]:
+    def _tables(self) -> Generator[Table]:
         yield self.first
         names = self.first.names
         for source in self.sources[1:]:
@@ -340,9 +337,9 @@ class TableReader:
                 )
             yield table
 
-    def _map(
+    def _map[T](
         self, work: Callable[[Batch], T], wanted: list, text: list, title: str, shrink: int = 1
-    ) -> Generator[T, None, None]:
+    ) -> Generator[T]:
         """Parse and work on batches in threads, a few ahead of the caller, and in order."""
 
         if self.cut:
@@ -368,7 +365,7 @@ class TableReader:
                     yield result
 
 
-def ahead(futures: Iterable[Future[T]], count: int) -> Generator[T, None, None]:
+def ahead[T](futures: Iterable[Future[T]], count: int) -> Generator[T]:
     """Results in order, with `count` more futures started meanwhile."""
     waiting: deque[Future[T]] = deque()
     for future in futures:

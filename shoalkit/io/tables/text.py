@@ -71,7 +71,7 @@ class TextTable:
             for line, block in blocks:
                 yield partial(self._parse, block, line, typed, plain)
 
-    def _blocks(self, size: int, skip: int) -> Generator[tuple[int, bytes], None, None]:
+    def _blocks(self, size: int, skip: int) -> Generator[tuple[int, bytes]]:
         """Blocks that end between rows, each with the number of its first line."""
         try:
             encoding = codecs.lookup(self.options.text_encoding).name

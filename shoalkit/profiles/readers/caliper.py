@@ -73,7 +73,7 @@ def _profile(name: str, document: Any, metric: str | None, budget: Budget) -> Pr
                     values[i] = value = float(cell if direct else nodes[cell]["label"])
                     if whole and not (0 <= value < 2**53 and value.is_integer()):
                         raise ValueError
-                except (ValueError, TypeError, IndexError):
+                except ValueError, TypeError, IndexError:
                     raise ValueError(f"row {i + 1:,} has {cell!r:.60} as {column!r}") from None
         return values
 

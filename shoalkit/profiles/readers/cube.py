@@ -152,7 +152,7 @@ class _Archive:
             return {nodes[at]: row for at, row in zip(index.tree_indices, table, strict=True)}
         except UnsupportedMetricFormatError:
             raise InputError(f"{self.name}: values of type {dtype!r} cannot be read") from None
-        except (AssertionError, CorruptIndexError, KeyError, ValueError, struct.error, zlib.error):
+        except AssertionError, CorruptIndexError, KeyError, ValueError, struct.error, zlib.error:
             raise InputError(
                 f"{self.name} is damaged: {number}.index and {number}.data do not hold values for "
                 f"its {len(order):,} call paths and {self.threads:,} threads"

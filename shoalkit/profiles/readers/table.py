@@ -194,7 +194,8 @@ def _long(
     for batch in batches:
         severity = batch.numbers(roles["severity"])
         if (bad := (severity < 0) | np.isinf(severity)).any():
-            raise BadCell(batch, roles["severity"], bad.argmax(), "is not a severity, 0 or more")
+            row = int(bad.argmax())
+            raise BadCell(batch, roles["severity"], row, "is not a severity, 0 or more")
         codes, ranks = _codes(batch, roles["process"])
         if "" in ranks:
             raise BadCell(

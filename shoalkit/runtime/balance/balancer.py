@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -10,10 +9,8 @@ from shoalkit.runtime.balance import stealing
 from shoalkit.runtime.balance.placement import schedule
 from shoalkit.runtime.balance.stealing import CALL_SECONDS, HISTORY_PASSES, Progress
 
-W = TypeVar("W", bound=Hashable)
 
-
-class LoadBalancer(Generic[W]):
+class LoadBalancer[W: Hashable]:
     """Places blocks and moves them between passes. Its cost grows only with the blocks moved."""
 
     def __init__(self, overhead: float, cost: float | None) -> None:
@@ -98,7 +95,7 @@ class LoadBalancer(Generic[W]):
         return np.array([len(blocks) for blocks in self.blocks.values()])
 
 
-class WorkStealer(Generic[W]):
+class WorkStealer[W: Hashable]:
     """Within one pass, once a worker is idle: when to ask the others, and what to take from them.
 
     Times are seconds since the pass began. Asking costs the driver a call to each busy worker, so

@@ -35,7 +35,7 @@ class Worker:
     ready: bool = False
     owned: list[int] | None = None  # its blocks, as last sent to it
     fetchable: set[int] = field(default_factory=set)  # blocks that it knows how to fetch
-    cut_off_from: "Worker | None" = None  # one with which a transfer failed
+    cut_off_from: Worker | None = None  # one with which a transfer failed
 
     @property
     def address(self) -> str:

@@ -17,7 +17,7 @@ from shoalkit.runtime.dask.one_pass import Pass, track_membership
 from shoalkit.runtime.dask.pool import ActorPool, Worker
 from shoalkit.runtime.dask.tree import MIN_TREE_BYTES
 from shoalkit.runtime.dask.worker import Setup, without_fetchers
-from shoalkit.runtime.data.blocks import BlockSource, Merge, T, Work
+from shoalkit.runtime.data.blocks import BlockSource, Merge, Work
 from shoalkit.waiting import await_workers, wait_for
 
 # Both measured over TLS on loopback. The second holds only until a move has been timed.
@@ -41,7 +41,7 @@ class DaskRuntime(Runtime):
         self.pool: ActorPool | None = None
         self._number, self._last_seconds = 0, self.n_blocks * transfer / 2
 
-    def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:
+    def reduce[T](self, name: str, work: Work[T], merge: Merge[T]) -> T:
         job = cloudpickle.dumps((work, merge))
         pool = self.pool or self._start_actors(job)
         self._number += 1

@@ -5,9 +5,6 @@ The driver still decides every transfer, and so knows which blocks each partial 
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-W = TypeVar("W", bound=Hashable)
 
 # A message goes through a tree if sending it takes longer than the extra call does (0.5 ms at
 # 400 MB/s), and all copies together longer than the tree's extra round trips.
@@ -25,7 +22,7 @@ def parent_of(position: int) -> int:
 
 
 @dataclass
-class Partial(Generic[W]):
+class Partial[W: Hashable]:
     """A result that stays on a worker, and the shares of the pass that it covers."""
 
     worker: W
@@ -33,7 +30,7 @@ class Partial(Generic[W]):
     shares: list[list[int]]
 
 
-class MergeTree(Generic[W]):
+class MergeTree[W: Hashable]:
     """Merges partial results in pairs as they come, so that a late one waits for one merge only."""
 
     def __init__(

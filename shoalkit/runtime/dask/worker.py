@@ -33,7 +33,7 @@ from shoalkit.runtime.threads.cache import BlockCache
 # Dask starts to spill at 60% of a worker's limit and pauses it at 80%.
 WORKER_MEMORY_SHARE = 0.6
 
-_actors: WeakValueDictionary[str, "WorkerActor"] = WeakValueDictionary()
+_actors: WeakValueDictionary[str, WorkerActor] = WeakValueDictionary()
 
 
 class Setup(NamedTuple):

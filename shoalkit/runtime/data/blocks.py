@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -39,9 +39,8 @@ class Block:
     memo: dict[str, Any] = field(default_factory=dict)
 
 
-T = TypeVar("T")
-Work = Callable[[Block], T]
-Merge = Callable[[T, T], T]
+type Work[T] = Callable[[Block], T]
+type Merge[T] = Callable[[T, T], T]
 
 
 def block_edges(n: int, d: int) -> np.ndarray:
@@ -67,8 +66,8 @@ def frozen(values: Any, dtype: Any) -> Any:
     """A read-only C-ordered array, without a copy where possible. Masked values become NaN."""
     if not isinstance(values, np.ndarray) and is_sparse(values):
         rows = SparseRows.of(values)
-        parts = rows.data, rows.indices, rows.indptr
-        return SparseRows(*map(frozen, parts, (dtype, np.int32, np.int64)), rows.width)  # type: ignore[call-arg]
+        data, indices = frozen(rows.data, dtype), frozen(rows.indices, np.int32)
+        return SparseRows(data, indices, frozen(rows.indptr, np.int64), rows.width)
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(dtype), np.nan)
     view = np.require(np.asarray(values), dtype, ["C", "A"]).view()
@@ -154,7 +153,7 @@ class RowReader:
     def _fetch(self, i: int) -> np.ndarray:
         try:
             return self.pieces.fetch[i]()
-        except (InputError, ClusterError, MemoryError):
+        except InputError, ClusterError, MemoryError:
             raise
         except Exception as error:
             low, high = self.pieces.offsets[i : i + 2]

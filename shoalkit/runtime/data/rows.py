@@ -167,7 +167,7 @@ class Data:
         warn_skipped(gaps, len(out))
         return wrap(out.reshape(*self.array.shape[:-1], *apply.tail))
 
-    def fitted_labels(self, record: "LabelRecord", function: Callable[..., np.ndarray]) -> Any:
+    def fitted_labels(self, record: LabelRecord, function: Callable[..., np.ndarray]) -> Any:
         """A fit's labels. Lazy ones come from `function` again, and must be those of the fit."""
         shape = self.array.shape[:-1]
         if record.labels is not None and not self.lazy:

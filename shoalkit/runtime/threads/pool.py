@@ -5,11 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from shoalkit.resources import single_threaded_blas
-
-T = TypeVar("T")
 
 
 class ThreadPool:
@@ -22,7 +20,9 @@ class ThreadPool:
         self.size, self._started = size, 0
         self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
 
-    def drain(self, queue: deque[int], consume: Callable[[Iterator[int]], T], most: int) -> list[T]:
+    def drain[T](
+        self, queue: deque[int], consume: Callable[[Iterator[int]], T], most: int
+    ) -> list[T]:
         """Call `consume` on up to `most` threads, each with the items that it takes from `queue`.
 
         A failure or Ctrl-C empties the queue, and is raised once every thread has stopped.

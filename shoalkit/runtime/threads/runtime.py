@@ -1,7 +1,7 @@
 """Passes in this process, with no server and no socket."""
 
 from shoalkit.runtime.base import Runtime
-from shoalkit.runtime.data.blocks import BlockSource, Merge, T, Work
+from shoalkit.runtime.data.blocks import BlockSource, Merge, Work
 from shoalkit.runtime.threads.cache import BlockCache
 
 
@@ -12,7 +12,7 @@ class ThreadRuntime(Runtime):
         self.in_memory = source.rows.held is True
         self._cache = BlockCache(source, n_columns, threads, budget)
 
-    def reduce(self, name: str, work: Work[T], merge: Merge[T]) -> T:
+    def reduce[T](self, name: str, work: Work[T], merge: Merge[T]) -> T:
         value, seconds = self._cache.run(work, merge, range(self.n_blocks))
         self.busy["threads"] = self.busy.get("threads", 0.0) + seconds
         return value

@@ -110,7 +110,7 @@ class LogReader:
                 "pass --time-format seconds or --time-format spreadsheet"
             )
 
-    def _parts(self, source: InputFile) -> Generator[Callable[[], Part], None, None]:
+    def _parts(self, source: InputFile) -> Generator[Callable[[], Part]]:
         """Work that parses the file, a block at a time."""
         if not source.is_table:
             raise InputError(f"{source.name} is an array, not a log or a table")
@@ -192,7 +192,7 @@ def _add(requests: Requests, part: Part, file: str, line: int) -> int:
     return len(bad)
 
 
-def _blocks(source: InputFile, encoding: str) -> Generator[bytes, None, None]:
+def _blocks(source: InputFile, encoding: str) -> Generator[bytes]:
     """Whole lines in UTF-8. Logs hold whatever bytes clients sent, so none is an error."""
     with source.open() as stream:
         try:
