@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from shoalkit.results.summary import MOST_CLASS_COLUMNS
+from shoalkit.results.summary.fields import MOST_CLASS_COLUMNS
 from shoalkit.words import json_numbers
 
 # The stored table is dense, so that it is easy to use. These bounds keep it under 40 MB.

@@ -11,7 +11,7 @@ import numpy as np
 
 from shoalkit.clustering.series.summary import SeriesSummary
 from shoalkit.results.result import Result
-from shoalkit.results.summary import on_page
+from shoalkit.results.summary.page import on_page
 from shoalkit.results.terminal import LINE_WIDTH, MOST_ROWS, table
 from shoalkit.words import counted, share, title
 

@@ -14,7 +14,8 @@ from shoalkit.io.options import ReadOptions
 from shoalkit.io.tables import encode
 from shoalkit.kinds import KINDS
 from shoalkit.options import Output
-from shoalkit.results.summary import MOST_LISTED_FEATURES, Summary
+from shoalkit.results.summary import Summary
+from shoalkit.results.summary.fields import MOST_LISTED_FEATURES
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.describe import describe, describe_stability

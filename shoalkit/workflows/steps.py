@@ -15,7 +15,7 @@ from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
 from shoalkit.io.output.export import DISTANCES
 from shoalkit.resources import limit_threads, memory_bytes, thread_count
-from shoalkit.results.summary import MOST_LISTED_FEATURES
+from shoalkit.results.summary.fields import MOST_LISTED_FEATURES
 from shoalkit.words import json_numbers
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.outputs import Outputs
