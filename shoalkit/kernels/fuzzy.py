@@ -8,15 +8,14 @@ overflows however near m is to 1. A batch is worked in the rows' type, and added
 import numpy as np
 from numpy import ndarray
 
+from shoalkit.kernels.exponential import exp2, log2
 from shoalkit.kernels.jit import borrowing_helper, kernel
 from shoalkit.kernels.simd import (
     LANES,
     TILE,
-    exp2,
     fma,
     line_items,
     load,
-    log2,
     maximum,
     minimum,
     n_lanes,

@@ -7,20 +7,9 @@ type and added up in float64. Vectors have one size on every CPU, so that sums r
 import numpy as np
 from numpy import ndarray
 
+from shoalkit.kernels.exponential import exp2, log2
 from shoalkit.kernels.jit import borrowing_helper, kernel
-from shoalkit.kernels.simd import (
-    exp2,
-    fma,
-    load,
-    log2,
-    maximum,
-    n_lanes,
-    sqrt,
-    store,
-    total,
-    where,
-    zeros,
-)
+from shoalkit.kernels.simd import fma, load, maximum, n_lanes, sqrt, store, total, where, zeros
 
 BATCH = 256  # rows; 32 columns of them in float32 fill the first-level cache
 COLUMNS_AT_ONCE = 4  # parameters are padded with zeros to a multiple of this

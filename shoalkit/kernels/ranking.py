@@ -15,6 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from shoalkit.kernels.jit import borrowing_helper, kernel
+from shoalkit.kernels.products import add_byte_products, add_halves
 from shoalkit.kernels.quantize import (
     CHUNK,
     ERROR,
@@ -31,8 +32,6 @@ from shoalkit.kernels.quantize import (
 )
 from shoalkit.kernels.simd import (
     LANES,
-    add_byte_products,
-    add_halves,
     bits,
     cast,
     line_items,

@@ -11,12 +11,11 @@ import numpy as np
 from numpy import ndarray
 
 from shoalkit.kernels.jit import borrowing_helper, helper
+from shoalkit.kernels.products import FAST_INT16, add_int16_products, to_int16_pairs
 from shoalkit.kernels.simd import (
-    FAST_INT16,
     LANES,
     TILE,
     WIDE,
-    add_int16_products,
     bits,
     cast,
     evens,
@@ -32,7 +31,6 @@ from shoalkit.kernels.simd import (
     sqrt,
     store,
     swap,
-    to_int16_pairs,
     total,
     where,
 )

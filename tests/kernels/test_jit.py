@@ -53,13 +53,13 @@ def test_the_cache_key_covers_the_imported_kernel_modules_and_no_others(path):
     assert jit.source_files(path) == expected
 
 
-def test_only_two_modules_import_the_compiler():
+def test_only_the_code_generators_import_the_compiler():
     users = {
         path.name
         for path in KERNELS.parent.rglob("*.py")
         if any(name.split(".")[0] in ("numba", "llvmlite") for name in imports(path))
     }
-    assert users == {"jit.py", "simd.py"}
+    assert users == {"jit.py", "vector.py", "simd.py", "products.py", "exponential.py"}
 
 
 def test_a_kernel_that_another_process_is_compiling_is_waited_for(tmp_path):
