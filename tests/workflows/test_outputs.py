@@ -93,3 +93,23 @@ def test_an_absent_chunk_is_noticed_over_http(address):
     Path("r.zarr/centers/c/0/0").unlink()
     with pytest.raises(InputError, match="lacks the chunks 'centers/c/0/0'"):
         load(f"http://{address}/r.zarr")
+
+
+@pytest.mark.filterwarnings("error")
+def test_text_ids_of_a_large_table_are_stored_without_a_warning(monkeypatch):
+    monkeypatch.setattr("shoalkit.io.tables.lazy.is_large", lambda *_: True)
+    names = [f"é{i}" for i in range(40)]
+    table = pd.read_csv("t.csv").assign(name=names, kind=["a", "b"] * 20)
+    table.to_parquet("t.parquet")
+    summary = run(f"{FIT.replace('t.csv', 't.parquet')} --id name --export r.csv")
+    assert summary["agreement"]["ari"] == 1
+    assert xr.open_zarr("r.zarr")["id"].values.tolist() == names
+    assert pd.read_csv("r.csv")["name"].tolist() == names
+
+
+@pytest.mark.parametrize(("step", "second"), [("1h", "01:00:00"), ("1ms", "00:00:00.001000000")])
+def test_exported_times_have_decimals_only_if_they_need_them(step, second):
+    times = pd.date_range("2020", periods=2, freq=step, unit="ns")
+    labels = xr.Dataset({"labels": ("time", [0, 1])}, {"time": times})
+    export.export(Path("r.csv"), labels, None, Path("r.csv"))
+    assert Path("r.csv").read_text().splitlines()[2] == f"2020-01-01 {second},1"

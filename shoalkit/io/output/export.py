@@ -57,6 +57,10 @@ def export(
 
     If the data's attributes, `about`, tell of several files, each row's file is named too.
     """
+    if path.suffix.lower() == ".csv":  # which would give whole seconds nine decimals
+        for name, index in result.indexes.items():
+            if index.dtype.kind == "M" and (index == index.floor("s")).all():
+                result = result.assign_coords({name: index.as_unit("s")})
     tables = _tables(result, id_name, [*extra, *(name for name in DISTANCES if name in result)])
     if about and len(about.get("source_rows", ())) > 1:
         names, rows = zip(*without_secrets(about)["source_rows"], strict=True)

@@ -23,6 +23,7 @@ from shoalkit.missing import in_type, numbers
 
 MAX_CHUNK_VALUES = 2**26  # a row group with more would crowd a worker, so it is copied in parts
 TILE_VALUES = 2**17  # columns become rows within the processor's cache
+TEXT: np.dtype = np.dtypes.StringDType()  # xarray would load all objects to learn their type
 
 
 def open_lazily(
@@ -59,7 +60,7 @@ def open_lazily(
     variables: dict[str, Any] = {"features": (("sample", "feature"), features)}
     for role, name in roles.items():
         mixed = role == "id" and len(set(carried[role])) > 1
-        kind = np.dtype(object) if mixed else np.result_type(*carried[role])
+        kind = TEXT if mixed or TEXT in carried[role] else np.result_type(*carried[role])
         readers = [partial(part.role, role, name, kind) for part in parts]
         variables[role] = "sample", from_chunks(readers, lengths, [], np.empty(0, kind))
     data = xr.Dataset(variables, {"feature": names}, attrs | {"source_rows": counts})
@@ -98,7 +99,7 @@ def _role_type(role: str, type: pa.DataType, table: ColumnarTable, name: str) ->
     if role != "weight" and pa.types.is_integer(type) and table.complete(name):
         return np.dtype(np.uint64 if type == pa.uint64() else np.int64)
     numeric = pa.types.is_integer(type) or pa.types.is_floating(type) or type == pa.bool_()
-    return np.dtype(float if role == "weight" or (role == "label" and numeric) else object)
+    return np.dtype(float) if role == "weight" or (role == "label" and numeric) else TEXT
 
 
 def _slim(table: ColumnarTable, names: list[str]) -> ColumnarTable:
@@ -178,4 +179,4 @@ def _carried(batch: Batch, role: str, name: str, dtype: np.dtype) -> np.ndarray:
     if dtype.kind == "f":
         return batch.numbers(name)
     text = batch.text(name) if role == "id" else batch.words(name)
-    return text.fill_null("").to_numpy(zero_copy_only=False)
+    return text.fill_null("").to_numpy(zero_copy_only=False).astype(dtype)
