@@ -12,6 +12,7 @@ from shoalkit.clustering.base.assignment import MASS, nearest_labels
 from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.base.centers import CenterClusterer
 from shoalkit.clustering.base.fit import Fit
+from shoalkit.clustering.base.projection import project_sample
 from shoalkit.clustering.kmeans import update
 from shoalkit.clustering.kmeans.update import Coreset
 from shoalkit.errors import InputError
@@ -114,6 +115,11 @@ class Incremental(CenterClusterer):
 
     def _keep_totals(self, fit: CenterFit, centers: np.ndarray, totals: np.ndarray) -> None:
         super()._keep_totals(fit, centers, totals)
+        if self._spherical:
+            # Centres of length 1 would be drawn outside their rows, whose mean is shorter.
+            mean_cosine = 1 - self.inertia_ / 2 / totals[:, MASS].sum()
+            drawn = fit.frame, centers * mean_cosine, fit.stats.sample, self._preparation
+            self._plane = partial(project_sample, *drawn)
         # A plain fit keeps none of the user's rows: each centre stands for its cluster.
         filled = totals[:, MASS] > 0
         self.coreset_, self.coreset_weights_ = centers[filled], totals[filled, MASS]

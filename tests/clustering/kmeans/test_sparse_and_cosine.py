@@ -107,3 +107,10 @@ def test_cosine_ignores_each_row_s_length(settings):
     expected = model.fit(DENSE.astype(float)).labels_
     np.testing.assert_array_equal(model.fit(DENSE * lengths).labels_, expected)
     np.testing.assert_allclose(np.linalg.norm(model.cluster_centers_, axis=1), 1)
+
+
+def test_cosine_centres_are_drawn_among_their_rows():
+    rows = np.random.default_rng(0).normal(3 * np.eye(3, 40).repeat(300, axis=0))
+    result = KMeans(3, metric="cosine", random_state=0).fit(rows).to_dataset()
+    means = result["projection"].groupby(result["projection_labels"]).mean()
+    np.testing.assert_allclose(result["projection_centers"], means, atol=0.03)
