@@ -2,7 +2,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test test-site lint bench
+.PHONY: demo test test-site lint docs bench
 
 demo: .venv/.run
 	$(BIN)/shoalkit demo
@@ -19,6 +19,11 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site. Any warning, such as a broken link, fails the build.
+docs: .venv/.docs
+	rm -rf docs/_build docs/generated
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

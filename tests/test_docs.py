@@ -3,12 +3,15 @@
 A page's `python` and `sh` blocks run in order, in one Python session and one scratch folder that
 starts with the files of doc_files.py. A block with `title="NAME"` after its language is saved
 under that name. A block that needs a real site, a download or the reader's own files has the line
-`<!-- not run: WHY -->` above it.
+`<!-- not run: WHY -->` above it. A page that names one of the tutorials' public files gets it, or
+where that is absent its stand-in from tutorial_files.py.
 """
 
 import json
 import os
 import re
+import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,8 +19,13 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+import shoalkit
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/tutorials/*.md")]
+PAGES = sorted(set(PAGES) - {ROOT / "docs" / "index.md"})  # which only lays out the site
+PUBLIC = ROOT.parent / "shared" / "data" / "wild"
+WRITERS = runpy.run_path(str(ROOT / "tests" / "tutorial_files.py"))["WRITERS"]
 SHOWN_ONLY = ("text", "yaml", "json")
 # An example must not reach the queue, the crontab or the environment of whoever runs the tests.
 REFUSED = ("sbatch", "srun", "scancel", "qsub", "qdel", "crontab", "pip", "micromamba", "make")
@@ -72,8 +80,22 @@ def run_page(page, folder):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page, example_folder):
+    text = page.read_text("utf-8")
+    for name in filter(text.__contains__, WRITERS):
+        if (PUBLIC / name).exists():
+            shutil.copy(PUBLIC / name, example_folder)
+        else:
+            WRITERS[name](example_folder / name)
     done = run_page(page, example_folder)
     assert done.returncode == 0, done.stderr[-3000:]
+    for picture in re.findall(r"\(\.\./images/(.+)\)", text):
+        assert (example_folder / picture).exists(), f"the page does not draw {picture}"
+
+
+def test_the_reference_has_every_public_name():
+    assert set(shoalkit.__all__) <= set(
+        re.findall(r"\w+", (ROOT / "docs/reference.rst").read_text())
+    )
 
 
 def test_a_broken_example_fails_and_a_marked_one_is_left_out(tmp_path):

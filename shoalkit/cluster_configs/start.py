@@ -74,9 +74,9 @@ def open_cluster(
     ClusterError
         If the batch system refuses the jobs, or no worker starts within `wait`.
 
-    References
-    ----------
-    .. [1] Dask-Jobqueue, whose configuration format site files use. https://jobqueue.dask.org
+    Notes
+    -----
+    Site files use the configuration format of Dask-Jobqueue: https://jobqueue.dask.org
 
     Examples
     --------

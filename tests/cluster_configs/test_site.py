@@ -7,6 +7,7 @@ and an empty queue. Tests wait for events, never for a length of time, so load o
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import signal
@@ -247,6 +248,23 @@ def test_the_shipped_job_script(site):
         assert "clusters.zarr is current" in Path(f"shoalkit-{second}.log").read_text()
     assert Path("clusters.html").exists()
     site.assert_fitted()
+
+
+def test_the_physics_tutorial(site):
+    write = runpy.run_path(str(ROOT / "tests" / "tutorial_files.py"))["collisions"]
+    Path("ttbar").mkdir()
+    for seed in range(2):
+        write(f"ttbar/{seed}.root", 600_000, seed)
+    Path("events.zarr").unlink()
+    page = (ROOT / "docs" / "tutorials" / "physics.md").read_text("utf-8")
+    [commands] = re.findall(r"on the private sites -->\n```sh\n(.*?)```", page, re.DOTALL)
+    site.run("bash", "-euc", commands.replace("slurm", site.kind))
+    site.assert_nothing_left()
+    fit = commands.partition("\n")[2].partition(" --cluster")[0]
+    sh("bash", "-euc", fit.replace("events.", "threads."))
+    ours, theirs = xr.open_zarr("events.zarr"), xr.open_zarr("threads.zarr")
+    np.testing.assert_array_equal(ours["labels"], theirs["labels"])
+    assert any(name.startswith("tls://") for name in ours.attrs["worker_seconds"])
 
 
 def test_a_cancelled_job_amid_contrary_variables(site):

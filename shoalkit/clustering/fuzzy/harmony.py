@@ -39,6 +39,8 @@ Found = tuple[np.ndarray, float]
 class Harmony:
     """Settings of the harmony search, for `FuzzyCMeans(init=Harmony(...))`.
 
+    `Harmony.published()` gives the form of the paper [1]_.
+
     Parameters
     ----------
     size, rounds, batch : int, default=None

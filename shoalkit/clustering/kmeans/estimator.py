@@ -141,7 +141,7 @@ class KMeans(PeerSettings, Incremental):
         The centres from which the passes over all rows started.
     search_history_ : ndarray of shape (n_generations + 1,)
         The swarm's best objective at its start and after each generation, if it ran.
-    shifts_ : ndarray of shape (n_iter_,)
+    shifts_ : ndarray of shape (n_iter,)
         Each pass's squared shift of the centres, over the columns' mean variance.
     k_scores_ : list of dict
         With automatic k, the scores of each k tried.

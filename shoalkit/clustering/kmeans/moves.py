@@ -26,6 +26,8 @@ KEEP_NEW_CHANCE = 0.2  # that a relocation keeps a new centre whatever its utili
 class Swarm:
     """Settings of the bee and fish swarm, for `KMeans(init=Swarm(...))`.
 
+    `Swarm.published()` gives the form of the paper [1]_.
+
     Parameters
     ----------
     size, generations : int, default=None
