@@ -8,7 +8,7 @@ from shoalkit import __version__
 project = "shoalkit"
 release = __version__
 
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "numpydoc"]
 exclude_patterns = ["_build", "_templates"]
 templates_path = ["_templates"]
 myst_enable_extensions = ["dollarmath"]
@@ -18,8 +18,7 @@ smartquotes = False  # which would turn the -- of an option into a dash
 default_role = "literal"  # docstrings mark code as Markdown does
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-napoleon_use_ivar = True
-napoleon_use_rtype = False
+numpydoc_show_class_members = False
 
 html_theme = "furo"
 html_title = f"shoalkit {release}"
