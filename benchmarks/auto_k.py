@@ -3,7 +3,6 @@
 import argparse
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from sklearn import cluster, datasets, metrics
@@ -11,36 +10,14 @@ from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import scale
 
 from benchmarks.common import header, mixture, row, timed
+from benchmarks.labelled import NOISE, TABLES, table
 from shoalkit import KMeans, stability
 
-
-def _correlated(rng, shape):
-    return 0.7 * rng.normal(size=(shape[0], 1)) + 0.7 * rng.normal(size=shape)
-
-
-NOISE = {
-    "normal": lambda rng, shape: rng.normal(size=shape),
-    "uniform": lambda rng, shape: rng.random(shape),
-    "lognormal": lambda rng, shape: rng.lognormal(size=shape),
-    "Student t(3)": lambda rng, shape: rng.standard_t(3, shape),
-    "answers 1 to 5": lambda rng, shape: rng.integers(1, 6, shape),
-    "correlated lognormal": lambda rng, shape: np.exp(_correlated(rng, shape)),
-}
-# Nothing was tuned on these, or on the tables in HELD_OUT_TABLES.
-HELD_OUT_NOISE = {
-    "gamma(0.5)": lambda rng, shape: rng.gamma(0.5, size=shape),
-    "Pareto(2)": lambda rng, shape: rng.pareto(2, shape),
-    "Poisson(3)": lambda rng, shape: rng.poisson(3, shape),
-    "yes or no": lambda rng, shape: rng.random(shape) < 0.3,
-    "correlated answers": lambda rng, shape: np.rint(_correlated(rng, shape)).clip(-2, 2),
-    "multivariate t(4)": lambda rng, shape: (
-        _correlated(rng, shape) / np.sqrt(rng.chisquare(4, (shape[0], 1)))
-    ),
-}
-TABLES, HELD_OUT_TABLES = ("iris", "wine", "wdbc", "digits"), ("ecoli", "statlog")
 TRUE_K = {"s1": 15, "s2": 15, "s4": 15, "a1": 20, "a3": 50, "unbalance": 8, "d31": 31}
 TRUE_K |= {"dim032": 16, "birch1": 100}
 SHAPES = [(200, 2), (200, 20), (1000, 200), (2000, 3), (5000, 10), (200_000, 4)]
+BLOBS = [(5000, 2, 15), (20_000, 20, 3), (20_000, 20, 8), (20_000, 20, 50), (5000, 100, 50)]
+BLOBS += [(5000, 1000, 10), (1_000_000, 10, 4)]
 
 
 def chosen(X, seed=0):
@@ -48,24 +25,19 @@ def chosen(X, seed=0):
 
 
 def noise(seeds):
-    header("Noise", "Family", "Held out", "Answers of 1", "Other answers")
-    for name, draw in (NOISE | HELD_OUT_NOISE).items():
-        cases = [(shape, seed) for shape in SHAPES for seed in range(100, 100 + seeds)]
-        found = [chosen(1.0 * draw(np.random.default_rng(s), n)).n_clusters_ for n, s in cases]
-        wrong = [f"{k} at {shape}" for k, (shape, _) in zip(found, cases, strict=True) if k > 1]
-        row(name, name in HELD_OUT_NOISE, f"{found.count(1)} of {len(found)}", ", ".join(wrong))
+    header("Noise", "Family", "Use", "Answers of 1", "Other answers")
+    cases = [(shape, seed) for shape in SHAPES for seed in range(100, 100 + seeds)]
+    for use, families in NOISE.items():
+        for name, draw in families.items():
+            found = [chosen(1.0 * draw(np.random.default_rng(s), n)).n_clusters_ for n, s in cases]
+            wrong = [f"{k} at {n}" for k, (n, _) in zip(found, cases, strict=True) if k > 1]
+            row(name, use, f"{found.count(1)} of {len(found)}", ", ".join(wrong))
 
 
-def labelled(folder, name):
-    if name in ("iris", "digits"):
-        return getattr(datasets, f"load_{name}")(return_X_y=True)
-    return [np.loadtxt(folder / f"{name}.{part}.gz") for part in ("data", "labels0")]
-
-
-def known_k(folder):
+def known_k():
     header("Sets with a known k", "Set", "True k", "Chosen")
     for name, k in TRUE_K.items():
-        row(name, k, chosen(labelled(folder, name)[0]).n_clusters_)
+        row(name, k, chosen(table(name)[0]).n_clusters_)
 
 
 def sweeps(X):
@@ -79,11 +51,13 @@ def sweeps(X):
     )
 
 
-def tables(folder, names):
-    header("Labelled tables: k (ARI of k-means)", "Table", "Ours", "Silhouette", "CH", "BIC")
+def tables(use):
+    header(
+        f"Labelled tables, {use}: k (ARI of k-means)", "Table", "Ours", "Silhouette", "CH", "BIC"
+    )
     scores = []
-    for name in names:
-        raw, truth = labelled(folder, name)
+    for name in TABLES[use]:
+        raw, truth = table(name)
         for units, X in (("raw", raw), ("standardised", scale(raw))):
             models = [chosen(X), *(KMeans(k, random_state=0).fit(X) for k in sweeps(X))]
             scores.append([metrics.adjusted_rand_score(truth, m.labels_) for m in models])
@@ -93,12 +67,20 @@ def tables(folder, names):
 
 
 def cost():
-    header("Time over that of a fit at the chosen k", "Rows", "Columns", "k", "Automatic k")
-    for n, d, k in [(5000, 2, 15), (20_000, 20, 8), (20_000, 20, 50), (5000, 1000, 10)]:
-        X = datasets.make_blobs(n, d, centers=k, center_box=(-50, 50), random_state=0)[0]
-        seconds, model = timed(partial(chosen, X), 2, np.inf)
+    header("Time over that of a fit at the chosen k", "Input", "k", "Seconds", "Over the fit")
+    inputs = {
+        f"{k} blobs, {n:,} x {d:,}": datasets.make_blobs(
+            n, d, centers=k, center_box=(-50, 50), random_state=0
+        )[0]
+        for n, d, k in BLOBS
+    }
+    inputs |= {name: table(name)[0] for name in ("s4", "a3", "digits", "satimage", "wdbc")}
+    inputs["normal noise, 20,000 x 20"] = np.random.default_rng(0).normal(size=(20_000, 20))
+    for name, X in inputs.items():
+        model = chosen(X)
+        seconds = timed(partial(chosen, X), 3)[0]
         fit = partial(KMeans(model.n_clusters_, random_state=0).fit, X)
-        row(n, d, model.n_clusters_, seconds / timed(fit, 3)[0])
+        row(name, model.n_clusters_, seconds, seconds / timed(fit, 3)[0])
 
 
 def stability_cost(rows):
@@ -115,15 +97,15 @@ def main():
     parser.add_argument(
         "parts", nargs="*", default=["noise", "sets", "tables", "cost", "stability"]
     )
-    parser.add_argument("--data", type=Path, default=Path("../shared/data/benchmarks"))
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--rows", type=int, default=11_000_000)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     parts = {
         "noise": partial(noise, given.seeds),
-        "sets": partial(known_k, given.data),
-        "tables": lambda: [tables(given.data, names) for names in (TABLES, HELD_OUT_TABLES)],
+        "sets": known_k,
+        "tables": lambda: [tables(use) for use in given.tables],
         "cost": cost,
         "stability": partial(stability_cost, given.rows),
     }

@@ -18,6 +18,11 @@ def about_k(evidence: dict[str, Any], k: int) -> Iterator[str]:
         yield cloud + f"density; {'the' if k > 1 + far else 'more'} clusters merely divide it."
     elif groups + far < k:
         yield f"Only {groups} groups are separate; the range of k divides them further."
+    if evidence["rescaled"]:
+        yield (
+            "The groups show only with the columns standardised and their skew removed, so "
+            "clusters in the given units follow them roughly."
+        )
     if row := rows.get(groups):
         yield f"The weakest boundary of the {groups} groups has {_separation(row)}."
     if row := rows.get(groups + 1):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from shoalkit.clustering.base.coreset import Sample
+from shoalkit.clustering.selection.pieces import pieces_of
 
 # The values are empirical, checked on the labelled sets of `python -m benchmarks auto_k`.
 MIN_ROWS_PER_AXIS = 8  # with fewer rows, only spherical covariances are fitted
@@ -23,13 +24,17 @@ class Likelihood:
 
     def __init__(self, sample: Sample) -> None:
         # Unequal weights leave fewer rows' worth of evidence: Kish's effective sample size.
-        self._weights = sample.weights * sample.weights.sum() / (sample.weights @ sample.weights)
-        self._rows = sample.rows.astype(np.float64)
-        self._tiny = 1e-24 * self._rows[:, 0].var() + 1e-300
+        self._sample, self._rows_per_weight = (
+            sample,
+            sample.weights.sum() / (sample.weights @ sample.weights),
+        )
+        self._tiny = 1e-24 * sample.rows[:, 0].var(dtype=float) + 1e-300
 
     def __call__(self, labels: np.ndarray) -> float:
-        n, d = self._weights.sum(), self._rows.shape[1]
-        mass, scatter = self._scatter(labels)
+        pieces = pieces_of(self._sample, labels)
+        mass = np.array([piece.weights.sum() for piece in pieces]) * self._rows_per_weight
+        scatter = np.array([piece.scatter for piece in pieces]) * self._rows_per_weight
+        n, d = mass.sum(), scatter.shape[1]
         k, count = len(mass), np.maximum(mass, 1)
         pooled = scatter.sum(axis=0) / max(n - k, 1)
         typical = np.trace(pooled) / d + self._tiny
@@ -42,19 +47,4 @@ class Likelihood:
             models.append((n * np.linalg.slogdet(pooled)[1], d * (d + 1) / 2))
             models.append((mass @ np.linalg.slogdet(shapes)[1], k * d * (d + 1) / 2))
         lengths = [volume + np.log(n) * (shape + k * (d + 1)) for volume, shape in models]
-        return float(ENTROPY_WEIGHT * mass @ np.log(mass / n) - min(lengths) / 2) / n
-
-    def _scatter(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mass, scatter = [], []
-        for members in members_of(labels):
-            if len(members):
-                rows, weights = self._rows[members], self._weights[members]
-                mass.append(weights.sum())
-                rows -= weights @ rows / mass[-1]
-                scatter.append((rows.T * weights) @ rows)
-        return np.array(mass), np.array(scatter)
-
-
-def members_of(labels: np.ndarray) -> list[np.ndarray]:
-    ends = np.bincount(labels).cumsum()
-    return np.split(np.argsort(labels, kind="stable"), ends[:-1])
+        return float((ENTROPY_WEIGHT * mass @ np.log(mass / n) - min(lengths) / 2) / n)

@@ -6,7 +6,6 @@ that dip in standard errors, so it is itself uncertain by about 1.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,20 +13,14 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtri, ndtri_exp
 
 from shoalkit.clustering.base.coreset import Sample
-from shoalkit.clustering.selection.likelihood import members_of
+from shoalkit.clustering.selection.pieces import Piece, pieces_of
+from shoalkit.kernels.separation import dip
 
 FALSE_BOUNDARY_RATE = 0.05  # nominal; tuned on the tuning half of `python -m benchmarks auto_k`
 CLEAR = 5  # a separation that passes any bar, so that no second axis need be tried
 RIDGE = 0.3  # times the mean variance, added to the scatter that gives that axis
 NEIGHBOURS = 4  # the nearest clusters with which one may be joined
 MIN_TAIL_ROWS, MAX_TAIL_ROWS = 4, 20  # the outermost rows, which show how fast a cluster thins out
-
-# Density is estimated along the line from one centre, at 0, to the other, at 1.
-BANDWIDTH = 0.1
-PLACES = np.linspace(-0.2, 1.2, 15)
-VALLEYS = slice(4, 11)  # the places from 0.2 to 0.8
-BINS = np.linspace(-0.7, 1.7, 97)
-KERNEL = np.exp(-0.5 * ((BINS - PLACES[:, None]) / BANDWIDTH) ** 2)
 
 
 class Boundary(NamedTuple):
@@ -40,6 +33,11 @@ class Groups:
     labels: np.ndarray
     weakest: Boundary | None  # None for one group
     refused: Boundary | None = None  # the weakest with one group more, if that was tried
+    rescaled: bool = False  # whether they show only in rescaled columns
+
+    @property
+    def clear(self) -> bool:
+        return self.weakest is not None and self.weakest.separation >= CLEAR
 
     @property
     def k(self) -> int:
@@ -69,44 +67,12 @@ def weakest_separation(sample: Sample, labels: np.ndarray) -> float:
     return pieces.weakest()[0] if len(pieces.all) > max(labels.max(), 1) else 0.0
 
 
-class _Piece:
-    def __init__(self, sample: Sample, members: np.ndarray) -> None:
-        self.members, self.weights = members, sample.weights[members]
-        self.rows, mass = sample.rows[members].astype(float), self.weights.sum()
-        self.center = self.weights @ self.rows / mass
-        self.rows -= self.center
-        self.squared = np.einsum("ij,ij->i", self.rows, self.rows)
-        # The share of its offset by which a row draws the centre towards itself.
-        self.pull = self.weights / np.maximum(mass - self.weights, 1e-9 * mass)
-
-    @cached_property
-    def scatter(self) -> np.ndarray:
-        return (self.rows.T * self.weights) @ self.rows
-
-    def towards(self, other: _Piece, inverse: np.ndarray | None = None) -> np.ndarray:
-        """Each row's place on the way to the other centre, in the metric of an inverse scatter.
-
-        The axis is that which the other rows alone would give, as in many columns a row's own
-        pull on it would feign a dip.
-        """
-        way, pull = other.center - self.center, self.pull
-        if inverse is None:
-            return (self.rows @ way + pull * self.squared) / (way @ way)
-        turned = self.rows @ inverse
-        along, own = turned @ way, np.einsum("ij,ij->i", turned, self.rows)
-        # Sherman and Morrison's formula takes the row out of the scatter.
-        share = self.weights * (1 + pull)
-        ahead, rest = along + pull * own, np.maximum(1 - share * own, 1e-9)
-        length = way @ inverse @ way + pull * (along + ahead) + share * ahead**2 / rest
-        return (1 + pull) * ahead / rest / np.maximum(length, 1e-300)
-
-
 class _Pieces:
     def __init__(self, sample: Sample, labels: np.ndarray) -> None:
         self.sample = sample
-        self.all = [_Piece(sample, rows) for rows in members_of(labels) if len(rows)]
+        self.all = pieces_of(sample, labels)
         self._all_squared = np.concatenate([piece.squared for piece in self.all])
-        self._known: dict[tuple[_Piece, _Piece], float] = {}
+        self._known: dict[tuple[Piece, Piece], float] = {}
 
     def labels(self) -> np.ndarray:
         labels = np.empty(len(self.sample), np.int64)
@@ -114,58 +80,51 @@ class _Pieces:
             labels[piece.members] = j
         return labels
 
-    def join(self, a: _Piece, b: _Piece) -> None:
-        both = _Piece(self.sample, np.concatenate([a.members, b.members]))
+    def join(self, a: Piece, b: Piece) -> None:
+        both = Piece(self.sample, np.concatenate([a.members, b.members]))
         self.all = [piece for piece in self.all if piece not in (a, b)] + [both]
-        self._known = {pair: z for pair, z in self._known.items() if not {a, b} & {*pair}}
 
-    def weakest(self) -> tuple[float, _Piece, _Piece]:
-        """The weakest boundary between neighbours or, to save time, any that has no dip at all."""
-        centers = np.array([piece.center for piece in self.all])
-        nearest = np.argsort(cdist(centers, centers), axis=1)[:, : NEIGHBOURS + 1].tolist()
-        places = {(min(i, j), max(i, j)) for i, near in enumerate(nearest) for j in near if i != j}
-        pairs = [(self.all[i], self.all[j]) for i, j in sorted(places)]
-        for pair in sorted(pairs, key=lambda pair: self._known.get(pair, np.inf)):
-            if pair not in self._known:
+    def weakest(self) -> tuple[float, Piece, Piece]:
+        """The weakest boundary between neighbours or, to save time, the nearest without any dip."""
+        centers, found = np.array([piece.center for piece in self.all]), []
+        apart = cdist(centers, centers)
+        near = np.zeros(apart.shape, bool)
+        np.put_along_axis(near, np.argsort(apart, axis=1)[:, : NEIGHBOURS + 1], True, axis=1)
+        places = np.argwhere(np.triu(near | near.T, 1))
+        for i, j in places[np.argsort(apart[*places.T], kind="stable")].tolist():
+            if (pair := (self.all[i], self.all[j])) not in self._known:
                 self._known[pair] = self._separation(*pair)
+            found.append((self._known[pair], *pair))
             if self._known[pair] <= 0:
-                return self._known[pair], *pair
-        pair = min(pairs, key=self._known.__getitem__)
-        return self._known[pair], *pair
+                break
+        return min(found, key=lambda boundary: boundary[0])
 
-    def _separation(self, a: _Piece, b: _Piece) -> float:
-        small, large = sorted((a, b), key=lambda piece: len(piece.members))
-        if np.array_equal(a.center, b.center):
+    def _separation(self, a: Piece, b: Piece) -> float:
+        small, large = sorted((a, b), key=len)
+        if not (way := large.center - small.center).any():
             return 0.0
-        separation = _dip(small, large)
+        one = small.weights, small.offsets @ way, small.squared
+        other = large.weights, large.offsets @ -way, large.squared
+        separation = dip(one, other, way @ way, False)
         if separation < CLEAR and (scatter := a.scatter + b.scatter).any():
             # Long clusters side by side part best along Fisher's discriminant.
-            ridge = RIDGE * np.trace(scatter) / len(scatter) * np.eye(len(scatter))
-            separation = max(separation, _dip(small, large, np.linalg.inv(scatter + ridge)))
-        if len(small.members) > MAX_TAIL_ROWS:
+            scatter.flat[:: len(way) + 1] += RIDGE * scatter.trace() / len(way)
+            inverse = np.linalg.inv(scatter)
+            one, other = _in_metric(small, way, inverse), _in_metric(large, -way, inverse)
+            separation = max(separation, dip(one, other, way @ inverse @ way, True))
+        if len(small) > MAX_TAIL_ROWS:
             return separation
-        tail = large.squared if len(large.members) >= 2 * MIN_TAIL_ROWS else self._all_squared
-        nearest = np.square(small.rows + (small.center - large.center)).sum(axis=1).min()
-        return max(separation, _gap(nearest, tail))
+        tail = large.squared if len(large) >= 2 * MIN_TAIL_ROWS else self._all_squared
+        return max(separation, _gap(np.square(small.offsets - way).sum(axis=1).min(), tail))
 
 
-def _dip(a: _Piece, b: _Piece, inverse: np.ndarray | None = None) -> float:
-    """The standard errors by which the density between two clusters is below that on each side."""
-    along = np.concatenate([a.towards(b, inverse), 1 - b.towards(a, inverse)])
-    bins = np.rint((along.clip(BINS[0], BINS[-1]) - BINS[0]) / (BINS[1] - BINS[0])).astype(int)
-    weights = np.concatenate([a.weights, b.weights])
-    density = KERNEL @ np.bincount(bins, weights, len(BINS))
-    variance = KERNEL**2 @ np.bincount(bins, weights**2, len(BINS))
-    # What one row adds, by which the density becomes a count. A count's root has variance 1/4.
-    unit = np.maximum(variance / (density + 1e-300), a.weights.mean() / np.sqrt(2))
-    peaks = np.sqrt(np.maximum(density - unit, 0))  # one row makes no peak
-    depth = (peaks[:, None] - np.sqrt(density)) * 2 / np.sqrt(unit[:, None] + unit)
-    left, right = np.triu(depth, 1).max(axis=0), np.tril(depth, -1).max(axis=0)
-    return float(np.minimum(left, right)[VALLEYS].max())
+def _in_metric(piece: Piece, way: np.ndarray, inverse: np.ndarray) -> tuple[np.ndarray, ...]:
+    turned = piece.offsets @ inverse
+    return piece.weights, turned @ way, np.einsum("ij,ij->i", turned, piece.offsets)
 
 
 def _gap(nearest: float, squared: np.ndarray) -> float:
-    """As `_dip`, for too few rows to show one: how far they lie beyond a cluster's own tail.
+    """A separation for too few rows to show a dip: how far they lie beyond a cluster's own tail.
 
     In a power-law tail, the step in log distance to one more row is exponential, with the mean
     that Hill's estimator gives. Lighter tails make smaller steps.

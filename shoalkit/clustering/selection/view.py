@@ -21,6 +21,7 @@ MAX_LEVELS, MAX_STEP_RATIO = 12, 2.5  # of a column of codes or ratings: few, an
 @dataclass
 class View:
     sample: Sample  # the rows that are not far, in their leading principal components
+    columns: np.ndarray | None  # the same rows in their own columns, unless those are too many
     far: np.ndarray  # for each original row, its cluster among the far rows, or -1
     n_few_valued: int  # columns of codes or ratings
 
@@ -31,9 +32,12 @@ class View:
         if far.max() + 1 >= most:
             far[:] = -1
         rows, few = sample.rows[far < 0] if far.max() >= 0 else sample.rows, 0
-        if rows.shape[1] <= MAX_EXACT_COLUMNS:  # or the components blur single values anyway
+        if (
+            narrow := rows.shape[1] <= MAX_EXACT_COLUMNS
+        ):  # or the components blur single values anyway
             rows, few = _smoothed(rows, rng)
-        return cls(leading_components(Sample(rows, _capped(sample.weights[far < 0]))), far, few)
+        turned = leading_components(Sample(rows, _capped(sample.weights[far < 0])))
+        return cls(turned, rows if narrow else None, far, few)
 
     def all_labels(self, labels: np.ndarray) -> np.ndarray:
         """The labels of the original rows, from those of the view's."""

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits, make_blobs
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from shoalkit import KMeans
@@ -79,7 +79,8 @@ def test_a_range_is_kept_and_its_edge_is_flagged(k_range, k, edge):
     X = make_blobs(3000, 10, centers=6, random_state=0)[0]
     model = KMeans("auto", k_range=k_range, random_state=0).fit(X)
     assert (model.n_clusters_, model.k_at_edge_) == (k, edge)
-    assert [row["k"] for row in model.k_scores_] == list(range(k_range[0], k_range[1] + 1))
+    tried = [row["k"] for row in model.k_scores_]
+    assert (tried[0], tried[-1]) == k_range and k in tried
 
 
 def test_the_search_ends_soon_after_a_clear_peak():
@@ -151,6 +152,28 @@ def test_a_cloud_that_a_range_divides_is_called_one():
     model = KMeans("auto", k_range=(3, 8), random_state=0).fit(X)
     assert model.n_clusters_ == 3
     assert "one continuous cloud" in next(about_k(model.k_evidence_, 3))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("load", "k"), [(load_breast_cancer, 2), (load_wine, 3)])
+@pytest.mark.filterwarnings("ignore:column")
+def test_groups_that_units_and_skew_hide_are_found(load, k, seed):
+    model = KMeans("auto", random_state=seed).fit(load().data)
+    assert model.n_clusters_ == k
+    assert "skew removed" in next(about_k(model.k_evidence_, k))
+
+
+def test_a_stray_row_does_not_hide_such_groups():
+    X = load_breast_cancer().data
+    X = np.vstack([X / X.std(axis=0), np.full(30, 100)])
+    assert sorted(KMeans("auto", random_state=0).fit(X).sizes_ > 100) == [False, True, True]
+
+
+@pytest.mark.filterwarnings("ignore:column")
+def test_groups_that_k_means_cannot_follow_in_the_given_units_do_not_count():
+    X = make_blobs(600, centers=[[0, 0, 0], [9, 9, 9]], random_state=0)[0]
+    X = np.c_[X, np.random.default_rng(0).normal(0, 1e4, (600, 40))]
+    assert KMeans("auto", random_state=0).fit(X).n_clusters_ == 1
 
 
 def test_standardized_digits():
