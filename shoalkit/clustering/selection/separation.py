@@ -110,8 +110,8 @@ class _Pieces:
             # Long clusters side by side part best along Fisher's discriminant.
             scatter.flat[:: len(way) + 1] += RIDGE * scatter.trace() / len(way)
             inverse = np.linalg.inv(scatter)
-            one, other = _in_metric(small, way, inverse), _in_metric(large, -way, inverse)
-            separation = max(separation, dip(one, other, way @ inverse @ way, True))
+            turned = _in_metric(small, way, inverse), _in_metric(large, -way, inverse)
+            separation = max(separation, dip(*turned, way @ inverse @ way, True))
         if len(small) > MAX_TAIL_ROWS:
             return separation
         tail = large.squared if len(large) >= 2 * MIN_TAIL_ROWS else self._all_squared
