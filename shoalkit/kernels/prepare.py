@@ -4,32 +4,45 @@ import numpy as np
 from numpy import ndarray
 
 from shoalkit.kernels.jit import kernel
-from shoalkit.kernels.simd import WIDE, fma, load, store
+from shoalkit.kernels.simd import WIDE, cast, load, load_first, prefetch, splat, store, where
 
-ROWS_AT_ONCE = 4  # in `multiply`; with two vectors for each, the sums hide a multiply-add's latency
-AXES_AT_ONCE = 2 * WIDE
-FEATURES_AT_ONCE = 256  # so that their part of the axes stays in the first-level cache
+STRETCH_ROWS = 8  # summed in registers; reading more wide rows at once would defeat prefetching
 
 
 @kernel
 def column_moments(rows: ndarray, weights: ndarray, out: ndarray) -> None:
-    """Each column's weight, mean and scatter over the values that are not NaN, as (3, d)."""
-    mass, first, second = out[0], out[1], out[2]
-    origin = np.full(rows.shape[1], np.nan)
+    """Each column's first value, weight, sum of offsets from that value, and sum of their squares.
+
+    NaN is passed over. `out` is (4, padded d), and starts as NaN in its first row and 0 elsewhere.
+    """
+    (n, d), width, one = rows.shape, out.shape[1], splat(1.0, WIDE)
+    for start in range(0, n, STRETCH_ROWS):
+        for f in range(0, d, WIDE):
+            origin, mass = load(out, f, WIDE), load(out, width + f, WIDE)
+            first, second = load(out, 2 * width + f, WIDE), load(out, 3 * width + f, WIDE)
+            for i in range(start, min(start + STRETCH_ROWS, n)):
+                prefetch(rows, (i + STRETCH_ROWS) * d + f)
+                weight = weights[np.uint64(i)]
+                if weight > 0:
+                    values = cast(load_first(rows, i * d + f, d - f, WIDE), np.float64)
+                    origin = where(origin == origin, origin, values)
+                    gap = where(values == values, values - origin, 0.0)
+                    mass = mass + where(values == values, one * weight, 0.0)
+                    first, second = first + gap * weight, second + gap * weight * gap
+            store(out, f, origin)
+            store(out, width + f, mass)
+            store(out, 2 * width + f, first)
+            store(out, 3 * width + f, second)
+
+
+@kernel
+def add_by_period(rows: ndarray, periods: ndarray, sums: ndarray, counts: ndarray) -> None:
+    """Add each row to its period's sums, and count its values, passing over NaN."""
     for i in range(len(rows)):
-        row, weight = rows[i], weights[i]
-        if weight > 0:
-            for f in range(len(row)):
-                known = row[f] == row[f]
-                origin[f] = origin[f] if origin[f] == origin[f] else row[f]
-                gap = row[f] - origin[f] if known else 0.0
-                mass[f] += weight if known else 0.0
-                first[f] += weight * gap
-                second[f] += weight * gap * gap
-    for f in range(len(origin)):
-        if mass[f] > 0:
-            second[f] -= first[f] * first[f] / mass[f]
-            first[f] = origin[f] + first[f] / mass[f]
+        row, total, count = rows[i], sums[periods[i]], counts[periods[i]]
+        for f in range(len(row)):
+            total[f] += row[f] if row[f] == row[f] else 0
+            count[f] += row[f] == row[f]
 
 
 @kernel
@@ -52,31 +65,3 @@ def fill_and_scale(rows: ndarray, steps: ndarray, out: ndarray, usable: ndarray)
         if known == 0:
             for f in range(len(row)):
                 target[f] = np.nan
-
-
-@kernel
-def multiply(rows: ndarray, axes: ndarray, out: ndarray) -> None:
-    """Add `rows @ axes` to `out`. Unlike BLAS, it rounds a row alike in any batch.
-
-    `out` has its rows padded to ROWS_AT_ONCE, and like `axes` its columns to AXES_AT_ONCE.
-    """
-    (n, d), width = rows.shape, axes.shape[1]
-    for start in range(0, d, FEATURES_AT_ONCE):
-        for i in range(0, n, ROWS_AT_ONCE):
-            w, x = rows[i], rows[min(i + 1, n - 1)]
-            y, z = rows[min(i + 2, n - 1)], rows[min(i + 3, n - 1)]
-            for j in range(0, width, AXES_AT_ONCE):
-                at = i * width + j
-                a, b = load(out, at, AXES_AT_ONCE), load(out, at + width, AXES_AT_ONCE)
-                c, e = (
-                    load(out, at + 2 * width, AXES_AT_ONCE),
-                    load(out, at + 3 * width, AXES_AT_ONCE),
-                )
-                for f in range(np.uint64(start), np.uint64(min(start + FEATURES_AT_ONCE, d))):
-                    line = load(axes, np.int64(f) * width + j, AXES_AT_ONCE)
-                    a, b = fma(line, w[f], a), fma(line, x[f], b)
-                    c, e = fma(line, y[f], c), fma(line, z[f], e)
-                store(out, at, a)
-                store(out, at + width, b)
-                store(out, at + 2 * width, c)
-                store(out, at + 3 * width, e)

@@ -10,6 +10,7 @@ from shoalkit.clustering.base.first_pass import Scanner
 from shoalkit.errors import InputError
 from shoalkit.kernels import sparse
 from shoalkit.kernels.prepare import column_moments
+from shoalkit.kernels.tiles import padded
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block, frozen
 from shoalkit.runtime.data.sparse import dense, is_sparse
@@ -99,11 +100,16 @@ def _scan_block(scanner: Scanner, masked: np.ndarray | None, step: int, block: B
 
 
 def _moments(rows: Any, weights: np.ndarray) -> np.ndarray:
-    moments = np.zeros((3, rows.shape[1]))
+    d = rows.shape[1]
     if is_sparse(rows):
+        moments = np.zeros((3, d))
         sparse.moments(rows.data, rows.indices, rows.indptr, frozen(weights, np.float64), moments)
         mass, (first, second, _) = weights.sum(), moments
         mean = first / (mass or 1)
         return np.array([np.full(len(mean), mass), mean, second - first * mean])
-    column_moments(rows, frozen(weights, np.float64), moments)
-    return moments
+    sums = padded(np.broadcast_to([[np.nan], [0], [0], [0]], (4, d)))
+    column_moments(rows, frozen(weights, np.float64), sums)
+    origin, mass, first, second = sums[:, :d]
+    with np.errstate(invalid="ignore", over="ignore"):  # the caller refuses what is not finite
+        offset = first / np.where(mass > 0, mass, 1)
+        return np.array([mass, np.where(mass > 0, origin + offset, 0), second - first * offset])

@@ -18,13 +18,12 @@ from shoalkit.errors import InputError
 from shoalkit.progress import Report
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block
-from shoalkit.runtime.data.sparse import is_sparse
 
 MAX_COVARIANCE_COLUMNS = 2000  # the matrix then takes 32 MB, and about a second to decompose
 OVERSAMPLING, SHARE_DIRECTIONS = 10, 48  # in a block: beyond a count, and for a share of variance
 MAX_BASIS_VALUES = 2**25  # past this, the basis is cut back to the best directions so far
-# Passes end when they add less than a share of the variance found. Small inputs can afford
-# convergence; large ones stop at about the accuracy of scikit-learn's randomised solver.
+# Passes end when two estimates of the variance found agree to within a share. Small inputs can
+# afford convergence; large ones stop at about the accuracy of scikit-learn's randomised solver.
 SMALL_VALUES, SMALL_TOL, LARGE_TOL = 2**25, 1e-7, 2e-3
 MAX_PASSES = 100
 # The rows that start it: for each direction, and at most. These keep their cost below a pass's.
@@ -83,7 +82,7 @@ def _count(shares: np.ndarray, wanted: float) -> int:
 def _lanczos(
     runtime: Runtime, unit: Preparation, columns: Columns, wanted: float, seed: int, report: Report
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Ritz values and vectors, highest first."""
+    """Shares of the variance and their axes, highest first."""
     d, size, dtype = runtime.n_columns, block_size(wanted), runtime.dtype
     tol = SMALL_TOL if columns.n_rows * d <= SMALL_VALUES else LARGE_TOL
     # Rows already lean towards the leading components, which saves a pass. Noise adds the rest.
@@ -94,28 +93,42 @@ def _lanczos(
     fresh = fresh.astype(dtype)
     rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
     fresh[: len(rows)] += rows * (100 * d**0.5)
-    basis, projected, found = np.empty((0, d), dtype), np.empty((0, 0)), 0.0
-    shares, vectors = np.zeros(1), np.zeros((0, 1))
+    basis, projected = np.empty((0, d), dtype), np.empty((0, 0))
+    shares, axes = np.zeros(1), np.zeros((1, d))
     for number in range(1, MAX_PASSES + 1):
         if not len(block := _orthonormal(fresh, basis)):
             break
-        fresh = runtime.reduce_in_order("components", partial(_times_scatter, unit, block), add)
+        product = _times_scatter(runtime, replace(unit, components=block), columns.sparse)
         basis = np.concatenate([basis, block])
         projected = np.pad(projected, (0, len(block)))
-        projected[-len(block) :] = fresh @ basis.T
-        shares, vectors = (part[..., ::-1] for part in eigh(projected))
+        projected[-len(block) :] = product @ basis.T
+        fresh = product - projected[-len(block) :].astype(dtype) @ basis
+        ritz, vectors = (part[..., ::-1] for part in eigh(projected))
+        shares, on_basis, on_fresh = _nystrom(ritz, vectors, fresh)
         count = _count(shares, wanted)
-        before, found = found, float(shares[:count].sum())
+        found = float(shares[:count].sum())
+        axes = on_basis[:count].astype(dtype) @ basis + on_fresh[:count].astype(dtype) @ fresh
         report(number, f"pass {number}, {found:.1%} of the variance")
-        if abs(found - before) <= tol * found and (wanted >= 1 or found > wanted):
+        if (wanted >= 1 or found > wanted) and found - ritz[:count].sum() <= tol * found:
             break
         if basis.size > MAX_BASIS_VALUES and len(basis) > (keep := count + size):
-            fresh = _orthonormal(fresh, basis)
-            basis = vectors[:, :keep].T.astype(dtype) @ basis
-            shares, vectors = shares[:keep], np.eye(keep)
-            projected = np.diag(shares)
-    count = _count(shares, wanted)
-    return shares[:count], vectors[:, :count].T.astype(dtype) @ basis
+            basis, projected = vectors[:, :keep].T.astype(dtype) @ basis, np.diag(ritz[:keep])
+    return shares[: len(axes)], axes
+
+
+def _nystrom(ritz: np.ndarray, vectors: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The eigenvalues of the Nystrom approximation, and its axes' parts on basis and residual.
+
+    It also uses the part of the last product that lies outside the basis, so it is closer than the
+    Ritz values are. The gap between the two shows how far the passes are from converging.
+    """
+    floor = max(ritz[0], 1e-30) * 10 * np.finfo(residual.dtype).eps
+    root = np.sqrt(ritz.clip(floor))
+    mix = vectors[-len(residual) :].T * np.where(ritz > floor, 1 / root, 0)[:, None]
+    gram = np.diag(root**2) + mix @ (residual @ residual.T) @ mix.T
+    values, turn = (part[..., ::-1] for part in eigh(gram))
+    turn = turn.T / np.sqrt(values)[:, None]
+    return np.where(values > 2 * floor, values, 0), turn * root @ vectors.T, turn @ mix
 
 
 def _orthonormal(rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -143,19 +156,27 @@ def _scatter(unit: Preparation, block: Block) -> np.ndarray:
     return (rows.T @ rows).astype(np.float64)
 
 
-def _times_scatter(unit: Preparation, directions: np.ndarray, block: Block) -> np.ndarray:
-    if is_sparse(block.rows):
-        return _times_sparse_scatter(unit, directions, block)
-    rows = _weighted(unit, block)
-    return (directions @ rows.T) @ rows
+def _times_scatter(runtime: Runtime, unit: Preparation, sparse: bool) -> np.ndarray:
+    """One pass: the components of `unit` times the scatter matrix."""
+    assert unit.components is not None and unit.scale is not None
+    if sparse:
+        return runtime.reduce_in_order("components", partial(_sparse_product, unit), add)
+    sums = runtime.reduce_in_order("components", partial(_dense_product, unit), add)
+    product = np.zeros_like(unit.components)
+    product[:, unit.live] = sums[:, : unit.width].T * unit.scale[unit.live]
+    return product
 
 
-def _times_sparse_scatter(unit: Preparation, directions: np.ndarray, block: Block) -> np.ndarray:
+def _dense_product(unit: Preparation, block: Block) -> np.ndarray:
+    return unit.times_scatter(block.rows, block.weights)
+
+
+def _sparse_product(unit: Preparation, block: Block) -> np.ndarray:
     """The mean is taken out of the products, and never out of the rows."""
-    scores = replace(unit, components=directions)(block.rows)
+    scores = unit(block.rows)
     rows, usable = block.rows.csr, ~np.isnan(scores[:, 0])
     if block.weights.size:
         scores = scores * block.weights.astype(scores.dtype)[:, None]
     rows, scores = (rows, scores) if usable.all() else (rows[usable], scores[usable])
     product = (rows.T @ scores).T - np.outer(scores.sum(axis=0), unit.mean)
-    return (product * unit.scale).astype(directions.dtype)
+    return (product * unit.scale).astype(scores.dtype)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from shoalkit.kernels.prepare import AXES_AT_ONCE, ROWS_AT_ONCE, fill_and_scale, multiply
+from shoalkit.kernels.prepare import fill_and_scale
+from shoalkit.kernels.projection import AXES_AT_ONCE, multiply
 from shoalkit.runtime.data.blocks import frozen
 from shoalkit.runtime.data.sparse import dense, is_sparse
-
-BATCH_VALUES, MIN_BATCH_ROWS = 2**17, 64  # projected at once, to stay in the second-level cache
 
 
 @dataclass
@@ -34,12 +33,31 @@ class Preparation:
         if is_sparse(rows):  # centred after the product, or the rows would fill up
             axes, offset = self._sparse_axes
             return frozen(rows.csr @ axes.astype(rows.dtype, copy=False) - offset, rows.dtype)
-        n, axes = len(rows), self._axes.astype(rows.dtype, copy=False)
-        out = np.zeros((n + ROWS_AT_ONCE, axes.shape[1]), rows.dtype)
-        step = max(BATCH_VALUES // rows.shape[1], MIN_BATCH_ROWS) // ROWS_AT_ONCE * ROWS_AT_ONCE
-        for at in range(0, n, step):
-            multiply(self.scaled(rows[at : at + step])[0], axes, out[at:])
-        return frozen(out[:n, : self.width], rows.dtype)
+        return frozen(self._scores(frozen(rows, rows.dtype))[:, : self.width], rows.dtype)
+
+    def times_scatter(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The usable rows' scatter matrix times the components, as (live features, padded width).
+
+        The result still lacks its factor `scale` on each feature.
+        """
+        scores = self._scores(rows)
+        scores[np.isnan(scores[:, 0])] = 0
+        if weights.size:
+            scores *= weights.astype(rows.dtype)[:, None]
+        centring = self._centring.astype(rows.dtype)
+        centring[1] = 0  # or a missing value would spread, though its row counts for nothing
+        out = np.zeros_like(self._axes(rows.dtype))
+        multiply(rows, centring, self.live, scores, True, out)
+        return out
+
+    def _scores(self, rows: np.ndarray) -> np.ndarray:
+        axes = self._axes(rows.dtype)
+        out = np.zeros((len(rows), axes.shape[1]), rows.dtype)
+        multiply(rows, self._centring.astype(rows.dtype), self.live, axes, False, out)
+        if self.fills:  # a row with no value at all was filled up to the mean
+            suspects = np.flatnonzero(out[:, 0] == 0)
+            out[suspects[np.isnan(rows[suspects][:, self.live]).all(axis=1)]] = np.nan
+        return out
 
     def scaled(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows before any projection, and which are usable. Masked features are 0."""
@@ -63,9 +81,27 @@ class Preparation:
         return np.array([fill, self.mean, self.scale * present])
 
     @cached_property
-    def _axes(self) -> np.ndarray:
-        assert self.components is not None
-        return np.pad(self.components.T, [(0, 0), (0, -self.width % AXES_AT_ONCE)]).copy()
+    def live(self) -> np.ndarray:
+        """The features that count in a projection."""
+        return np.flatnonzero(self._steps[2])
+
+    @cached_property
+    def _centring(self) -> np.ndarray:
+        steps = [np.nan_to_num(self.mean), np.full(len(self.mean), 0 if self.fills else np.nan)]
+        return np.pad(steps, [(0, 0), (0, AXES_AT_ONCE)])
+
+    def _axes(self, dtype: np.dtype) -> np.ndarray:
+        """The scaled components as padded columns. Converting them anew would slow each block."""
+        assert self.components is not None and self.scale is not None
+        if dtype not in self._typed_axes:
+            axes = np.zeros((len(self.live), self.width + -self.width % AXES_AT_ONCE), dtype)
+            axes[:, : self.width] = (self.components * self.scale)[:, self.live].T
+            self._typed_axes[dtype] = axes
+        return self._typed_axes[dtype]
+
+    @cached_property
+    def _typed_axes(self) -> dict[np.dtype, np.ndarray]:
+        return {}
 
     @cached_property
     def _sparse_axes(self) -> tuple[np.ndarray, np.ndarray]:
