@@ -159,8 +159,8 @@ class Decoder:
 
     def missing(self, values: np.ndarray) -> np.ndarray:
         """Which stored values are missing."""
-        found = np.zeros(values.shape, bool)
-        for mark in self.marks:
+        found = values == self.marks[0] if self.marks else np.zeros(values.shape, bool)
+        for mark in self.marks[1:]:
             found |= values == mark
         if self.low > -inf or self.high < inf:
             found |= (values < self.low) | (values > self.high)
@@ -178,7 +178,7 @@ class Decoder:
         gaps = self.missing(values) if self.masks else np.False_
         out = values.astype(self.dtype, copy=self.packed or bool(gaps.any()))
         if gaps.any():
-            np.putmask(out, gaps, np.nan)
+            np.copyto(out, np.nan, where=gaps)
         if self.scale is not None:
             out *= self.scale
         if self.offset is not None:

@@ -30,6 +30,10 @@ FOLD = 1024  # values that a reduction takes at once, so that NumPy can use vect
 
 def is_sentinel(values: Any) -> np.ndarray:
     values = np.asarray(values, np.float64)
+    if values.size > FOLD:  # most data has none within its whole range
+        ends = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+        if len(set(np.searchsorted(SENTINELS, ends))) == 1 and not is_sentinel(ends).any():
+            return np.zeros(values.shape, bool)
     at = np.searchsorted(SENTINELS, values).clip(1, len(SENTINELS) - 1)
     nearest = SENTINELS[np.stack([at - 1, at])]
     with np.errstate(over="ignore"):

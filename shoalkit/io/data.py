@@ -130,12 +130,13 @@ def read(
     return origin.attached(data)
 
 
-def as_anomalies(data: xr.Dataset, memory: int | str | None = None) -> xr.Dataset:
+def as_anomalies(data: xr.Dataset, memory: int | str | None, keep: bool = False) -> xr.Dataset:
     """What `read` gave, less its climatology if that was asked for."""
     if "anomalies" not in data.attrs or "anomalies" in data.coords:
         return data
     origin, rule = data["features"].encoding["origin"], data.attrs["anomalies"]
-    features, origin.climatology = anomalies(data["features"], rule, origin.climatology, memory)
+    found = anomalies(data["features"], rule, origin.climatology, memory, keep)
+    features, origin.climatology = found
     return origin.attached(data.assign(features=features.variable).assign_coords(anomalies=rule))
 
 

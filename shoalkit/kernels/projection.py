@@ -21,8 +21,7 @@ from shoalkit.kernels.simd import (
     zeros,
 )
 
-AXES_AT_ONCE = 32  # a multiple of the two vectors that `_add_products` takes, on any CPU
-PAIR_BYTES = 8 * LANES
+AXES_AT_ONCE, PAIR_BYTES = 2 * LANES, 8 * LANES  # two vectors of float32
 PANEL_ROWS, PANEL_FEATURES = 64, 256  # with their part of the axes, they fill the nearest caches
 RUN = 64  # rows of the other operand that stay in the first-level cache
 STRIDE = PANEL_FEATURES + 16  # at a power of two, all rows would compete for the same cache sets

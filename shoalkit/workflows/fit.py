@@ -44,7 +44,7 @@ def fit(
         with steps.computing(where) as limits, warnings.catch_warnings():
             if getattr(estimator, "standardize", None) is False:  # so the units are meant
                 warnings.simplefilter("ignore", SpreadWarning)
-            data = as_anomalies(data, where.memory)
+            data = as_anomalies(data, where.memory, keep=bool(limits))  # limits: no cluster
             features = data["features"].assign_attrs(separate_quantities=_separate_quantities(data))
             if limits.get("memory_limit"):  # --memory is for the libraries too
                 limits["memory_limit"] = Budget(where.memory).spare

@@ -22,6 +22,7 @@ from shoalkit.budget import Budget
 from shoalkit.errors import InputError
 from shoalkit.features import Features
 from shoalkit.io.arrays.join import COUNTED_TIME, TIME_DIM
+from shoalkit.io.chunks import from_memory
 from shoalkit.progress import stage
 
 PREFIX = "climatology_"
@@ -31,6 +32,7 @@ SERIES_STEP = 1000  # where a row has several series in time, each adds this to 
 # this many times for each period.
 MAX_RUNS, MIN_RUN_TIMES = 16, 48
 BYTES_PER_MEAN = 20  # a sum and a count while it is learned, the mean, and a copy for the result
+KEPT_SHARE = 0.6  # of the memory for data, as a fit would cache
 UNCHECKED_BYTES = 2**28  # any process has this much
 
 
@@ -87,10 +89,22 @@ def _time(features: xr.DataArray) -> xr.DataArray:
 
 
 def anomalies(
-    features: xr.DataArray, rule: str, fitted: xr.DataArray | None, memory: Any = None
+    features: xr.DataArray,
+    rule: str,
+    fitted: xr.DataArray | None,
+    memory: Any = None,
+    keep: bool = False,
 ) -> tuple[xr.DataArray, xr.DataArray]:
-    """The features less their climatology, and that: the `fitted` one, or else one pass's."""
+    """The features less their climatology, and that: the `fitted` one, or else one pass's.
+
+    With `keep`, features that fit in memory are read once, and stay there for a fit.
+    """
     periods = Periods.of(features, rule)
+    dtype = np.result_type(features.dtype, np.float32)
+    if keep := keep and features.size * dtype.itemsize <= KEPT_SHARE * Budget(memory).spare:
+        with stage("Reading"):
+            da.store(da.asarray(features.data), whole := np.empty(features.shape, dtype), lock=False)
+        features = features.copy(deep=False, data=from_memory(whole))
     climatology = None if fitted is None else _aligned(fitted, features, periods)
     if climatology is None:
         climatology = _learn(features, periods, memory)
@@ -100,10 +114,11 @@ def anomalies(
         leap = (places < 0) & (periods.keys % SERIES_STEP == 366)
         places[leap] = known.get_indexer(periods.keys[leap] - 1)
     array, axis = features.data, features.dims.index(periods.dim)
-    subtract = _Subtract(climatology.values, axis, places, periods)
+    subtract = _Subtract(climatology.values, axis, places, periods, in_place=keep)
     if isinstance(array, da.Array):
         meta = np.empty((0,) * array.ndim, subtract.means.dtype)
         values = array.map_blocks(subtract, meta=meta, name=f"anomalies-{uuid4().hex}")
+        values = values.persist() if keep else values
     else:
         values = subtract(array, [{"array-location": [(0, n) for n in array.shape]}])
     # A coordinate outlasts arithmetic, so a model will not subtract its climatology again.
@@ -205,21 +220,15 @@ def _tiles(array: da.Array, axis: int, places: np.ndarray, count: int, dtype: An
 
 def _totals(readers: list[Any], steps: list[np.ndarray], axis: int, count: int) -> tuple:
     """Each period's sums and counts of the values that are not missing."""
+    from shoalkit.kernels.prepare import add_by_period
+
     sums: Any = None
     for read, places in zip(readers, steps, strict=True):
         chunk = np.moveaxis(read(), axis, 0)
         if sums is None:
             sums, counts = (np.zeros((count, *chunk.shape[1:]), kind) for kind in ("f8", "i4"))
-        for place, times in _groups(places):
-            values = chunk[times]
-            total = values.sum(axis=0, dtype=np.float64)
-            whole = ~np.isnan(total)
-            np.add(sums[place], total, out=sums[place], where=whole)
-            counts[place] += whole * np.int32(len(values))
-            # Most places have all of their values or none, and need no test of each.
-            if not whole.all() and (some := ~whole & ~np.isnan(np.fmax.reduce(values))).any():
-                sums[place][some] += np.nansum(rest := values[:, some], axis=0, dtype=np.float64)
-                counts[place][some] += (~np.isnan(rest)).sum(axis=0)
+        rows = np.ascontiguousarray(chunk, np.result_type(chunk, np.float32)).reshape(len(chunk), -1)
+        add_by_period(rows, places, sums.reshape(count, -1), counts.reshape(count, -1))
     return sums, counts
 
 
@@ -250,10 +259,12 @@ class _Subtract:
     axis: int
     places: np.ndarray  # of each time's period in `means`; -1 if it has none
     periods: Periods
+    in_place: bool
 
     def __call__(self, chunk: np.ndarray, block_info: Any = None) -> np.ndarray:
         spans = [slice(*span) for span in block_info[0]["array-location"]]
-        span, out = spans.pop(self.axis), np.empty(chunk.shape, self.means.dtype)
+        span = spans.pop(self.axis)
+        out = chunk if self.in_place else np.empty(chunk.shape, self.means.dtype)
         source, target = (np.moveaxis(array, self.axis, 0) for array in (chunk, out))
         for place, times in _groups(self.places[span]):
             if place < 0:
