@@ -27,6 +27,7 @@ from shoalkit.cluster_configs.runs import Run, clean
 from shoalkit.cluster_configs.script import job_script
 from shoalkit.cluster_configs.settings import Site, load_site
 from shoalkit.cluster_configs.supervisor import BLOCKED_ADVICE, JobSupervisor
+from shoalkit.dask_internals import contain_tls_errors
 from shoalkit.errors import ClusterError, InputError
 from shoalkit.progress import stage
 from shoalkit.resources import thread_count
@@ -85,6 +86,7 @@ def open_cluster(
     ...     client.submit(sum, [1, 2, 3]).result()
     6
     """
+    contain_tls_errors()
     with _exit_on_signals(), ExitStack() as stack:
         if is_address(cluster):
             client = _attach(stack, str(cluster), dashboard=dashboard or None, **options)

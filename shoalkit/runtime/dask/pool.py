@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from shoalkit.dask_internals import ActorAddress, call_actor, call_soon
+from shoalkit.dask_internals import ActorAddress, call_actor, call_soon, contain_tls_errors
 from shoalkit.errors import ClusterError
 from shoalkit.runtime.dask.kept import KeptPiece
 from shoalkit.runtime.dask.worker import Request, Setup, WorkerActor, dashboard_task
@@ -56,6 +56,7 @@ class Event(NamedTuple):
 
 class ActorPool:
     def __init__(self, client: Any, source: BlockSource, setup: Setup) -> None:
+        contain_tls_errors()  # the cluster may be the user's own
         self.client, self._source, self._setup = client, source, setup
         self.workers: dict[str, Worker] = {}
         self.holders: dict[Any, Worker] = {}  # of the pieces that Dask keeps, by key

@@ -23,7 +23,7 @@ import psutil
 from distributed import get_worker, secede
 
 from shoalkit import compile_log
-from shoalkit.dask_internals import ActorAddress, call_actor
+from shoalkit.dask_internals import ActorAddress, call_actor, contain_tls_errors
 from shoalkit.resources import memory_bytes
 from shoalkit.runtime.balance.stealing import Progress
 from shoalkit.runtime.dask.kept import KeptPiece
@@ -77,6 +77,7 @@ class WorkerActor:
     """
 
     def __init__(self, key: str, setup: bytes, threads: int, memory: int | None) -> None:
+        contain_tls_errors()
         source, n_columns, budget, warm_ups = pickle.loads(setup)
         for warm_up in warm_ups:
             pickle.loads(warm_up)
