@@ -149,7 +149,7 @@ class Variables:
         return self.lazy(name)
 
 
-def open_raw(path: str, **backend: Any) -> xr.Dataset:
+def open_raw(path: Any, **backend: Any) -> xr.Dataset:
     """A file through one of xarray's engines, with nothing decoded or loaded."""
     backend |= {"cache": False, "decode_cf": False, "create_default_indexes": False}
     return xr.open_dataset(path, **backend)
