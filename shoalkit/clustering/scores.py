@@ -10,8 +10,6 @@ from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial.distance import cdist
 from scipy.special import entr
-from sklearn import config_context
-from sklearn.metrics import silhouette_score
 
 from shoalkit.clustering.base.assignment import LENGTHS, MASS, SIZE, SQUARES, nearest_labels
 from shoalkit.clustering.base.first_pass import dense_sample
@@ -19,6 +17,8 @@ from shoalkit.clustering.contingency import contingency
 from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.errors import InputError
 from shoalkit.runtime.data.blocks import frozen
+
+SILHOUETTE_ROWS = 64  # their distances to a sample stay in the cache
 
 
 def internal(
@@ -61,11 +61,29 @@ def davies_bouldin(totals: np.ndarray, centers: np.ndarray) -> float | None:
 
 
 def silhouette(rows: np.ndarray, labels: np.ndarray) -> float | None:
-    """The mean silhouette of a uniform sample."""
-    if not 1 < len(np.unique(labels)) < len(labels):
+    """The mean silhouette of a uniform sample.
+
+    Importing scikit-learn's would take a quarter of a small command's time.
+    """
+    order = np.argsort(labels, kind="stable")
+    _, starts, labels, sizes = np.unique(labels[order], True, True, True)
+    if not 1 < len(sizes) < len(labels):
         return None
-    with config_context(working_memory=16):
-        return float(silhouette_score(rows, labels))
+    rows, total = rows[order].astype(np.float64), 0.0
+    norms = np.square(rows).sum(axis=1)
+    for at in range(0, len(rows), SILHOUETTE_ROWS):
+        own = labels[part := slice(at, at + SILHOUETTE_ROWS)]
+        lines, squares = np.arange(len(own)), -2 * rows[part] @ rows.T
+        squares += norms
+        squares += norms[part, None]
+        squares[lines, lines + at] = 0
+        sums = np.add.reduceat(np.sqrt(squares.clip(0, out=squares), out=squares), starts, axis=1)
+        inside = sums[lines, own] / np.maximum(sizes[own] - 1, 1)
+        sums[lines, own] = np.inf
+        outside = (sums / sizes).min(axis=1)
+        each = (outside - inside) / np.maximum(np.maximum(inside, outside), 1e-300)
+        total += each[sizes[own] > 1].sum()
+    return float(total / len(rows))
 
 
 def agreement(labels: Any, truth: Any) -> dict[str, float]:

@@ -103,7 +103,8 @@ def anomalies(
     dtype = np.result_type(features.dtype, np.float32)
     if keep := keep and features.size * dtype.itemsize <= KEPT_SHARE * Budget(memory).spare:
         with stage("Reading"):
-            da.store(da.asarray(features.data), whole := np.empty(features.shape, dtype), lock=False)
+            whole = np.empty(features.shape, dtype)
+            da.store(da.asarray(features.data), whole, lock=False)
         features = features.copy(deep=False, data=from_memory(whole))
     climatology = None if fitted is None else _aligned(fitted, features, periods)
     if climatology is None:
@@ -227,7 +228,9 @@ def _totals(readers: list[Any], steps: list[np.ndarray], axis: int, count: int) 
         chunk = np.moveaxis(read(), axis, 0)
         if sums is None:
             sums, counts = (np.zeros((count, *chunk.shape[1:]), kind) for kind in ("f8", "i4"))
-        rows = np.ascontiguousarray(chunk, np.result_type(chunk, np.float32)).reshape(len(chunk), -1)
+        rows = np.ascontiguousarray(chunk, np.result_type(chunk, np.float32)).reshape(
+            len(chunk), -1
+        )
         add_by_period(rows, places, sums.reshape(count, -1), counts.reshape(count, -1))
     return sums, counts
 

@@ -27,13 +27,14 @@ def pieces_of(array: Any, client: Any, budget: int, n_jobs: int | None = None) -
 
     import dask
     from dask.sizeof import sizeof
-    from distributed import futures_of
 
     array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
     graph = dict(array.__dask_graph__())
     keys = [(array.name, *index) for index in np.ndindex(array.numblocks)]
     offsets = [0, *np.cumsum(array.chunks[0]).tolist()]
     size = len(array) * nominal_width(array) * dtype.itemsize if is_sparse(array) else array.nbytes
+    if client:
+        from distributed import futures_of
     # Every worker gets the whole graph, so it must not carry the data.
     needs_dask = client and (futures_of(array) or sizeof(graph) > size * MAX_GRAPH_SHARE)
     if not needs_dask and (subgraphs := _subgraphs(graph, keys)):
