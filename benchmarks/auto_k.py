@@ -11,7 +11,7 @@ from sklearn.preprocessing import scale
 
 from benchmarks.common import header, mixture, row, timed
 from benchmarks.labelled import NOISE, TABLES, table
-from shoalkit import KMeans, stability
+from shoalkit import FuzzyCMeans, GaussianMixture, KMeans, stability
 
 TRUE_K = {"s1": 15, "s2": 15, "s4": 15, "a1": 20, "a3": 50, "unbalance": 8, "d31": 31}
 TRUE_K |= {"dim032": 16, "birch1": 100}
@@ -84,12 +84,13 @@ def cost():
 
 
 def stability_cost(rows):
-    header("Stability", "Rows", "k", "Fit, s", "Stability over fit", "ARI")
+    header("Stability", "Rows", "Model", "k", "Fit, s", "Stability over fit", "ARI")
     X = mixture(rows, 28)
-    for k in (6, 50):
-        seconds, model = timed(partial(KMeans(k, random_state=0).fit, X), 2, np.inf)
+    for kind, k in (KMeans, 6), (KMeans, 50), (FuzzyCMeans, 6), (GaussianMixture, 8):
+        stability(kind(k).fit(few := X[:40_000]), few, n_resamples=2)  # loads the kernels
+        seconds, model = timed(partial(kind(k, random_state=0).fit, X), 2)
         extra, found = timed(partial(stability, model, X), 2)
-        row(rows, k, seconds, extra / seconds, float(found["ari"]))
+        row(rows, kind.__name__, k, seconds, extra / seconds, float(found["ari"]))
 
 
 def main():

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -36,7 +36,7 @@ from shoalkit.runtime.tasks import Tasks
 RELATIVE_FLOOR = 1e-6  # of a column's variance; scikit-learn's default is this in absolute terms
 MAX_FULL_COLUMNS = 1000  # a component then has half a million parameters
 STARTS, SMALL_INPUT_STARTS = 2, 6  # at an effort of 1; a few rows have more local optima
-SAMPLE_TOL_SHARE, SAMPLE_STEPS = 0.1, 300  # steps on a sample are cheap, so they go on longer
+SMALL_INPUT_ROWS = 5000
 SECONDS_PER_WORK = 2e-10  # about three passes, for each multiply-add of one
 
 
@@ -228,33 +228,33 @@ class GaussianMixture(PreparedClusterer):
         self._measure(fit, data, 1 / spread)
 
     def _start_mixture(self, fit: Fit, frame: Frame, floor: np.ndarray) -> Mixture:
-        def problem(sample: Sample) -> Problem:
+        def problem(sample: Sample, whole: bool = False) -> Problem:
             rows = frozen(frame.leave(sample.rows), sample.rows.dtype)
             full = self.covariance_type == "full"
-            return Problem(Sample(rows, sample.weights), floor, full, fit.seed, self.effort)
+            return Problem(Sample(rows, sample.weights), floor, full, fit.seed, self.effort, whole)
 
         if self.means_init is not None:
             uniform = Sample.of(fit.stats.sample, fit.stats.sample_weights, frame)
             return self._given_start(problem(uniform), frame)
         k, most = self._k_bounds()
         samples = Samples(fit.runtime, frame, fit.stats, fit.seed, most, self.effort)
-        with Tasks(problem(samples.small), fit.n_jobs) as tasks:
-            if self.n_components == "auto":
-                with stage("Choosing k") as report:
-                    choice = fit.once("k", KChoice, partial(choose_by_bic, tasks, k, most, report))
-                self._keep_choice(choice)
-                k = choice.k
-            small = samples.whole and len(samples.small) < 5000
-            count = max(round((SMALL_INPUT_STARTS if small else STARTS) * self.effort), self.n_init)
+        small = problem(samples.small, samples.whole)
+        if self.n_components == "auto":
+            with Tasks(small.as_rounded(), fit.n_jobs) as tasks, stage("Choosing k") as report:
+                choice = fit.once("k", KChoice, partial(choose_by_bic, tasks, k, most, report))
+            self._keep_choice(choice)
+            k = choice.k
+        few = samples.whole and len(samples.small) < SMALL_INPUT_ROWS
+        count = max(round((SMALL_INPUT_STARTS if few else STARTS) * self.effort), self.n_init)
 
-            def searched() -> Mixture:
-                best, last = best_start(tasks, k, count), samples.large
-                refiner = problem(last) if last else tasks.shared
-                best = refiner.settle(best, SAMPLE_STEPS, self.tol * SAMPLE_TOL_SHARE)
-                return replace(best, log_likelihood=-np.inf)  # which was that of other rows
+        def searched() -> Mixture:
+            with Tasks(small, fit.n_jobs) as tasks:
+                best = best_start(tasks, k, count)
+            larger = problem(samples.large) if samples.large else small
+            return larger.refine(best, self.tol, fit.n_jobs)
 
-            with stage("Searching"):
-                return fit.once("start", Mixture, searched)
+        with stage("Searching"):
+            return fit.once("start", Mixture, searched)
 
     def _given_start(self, problem: Problem, frame: Frame) -> Mixture:
         """What is not given comes from the sample's rows nearest each mean."""

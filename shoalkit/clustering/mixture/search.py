@@ -1,7 +1,7 @@
 """Starts for EM, and the number of components, found on a coreset."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,18 @@ import numpy as np
 from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.kmeans.estimator import KMeans
-from shoalkit.clustering.mixture.passes import Density, Mixture, maximize
+from shoalkit.clustering.mixture.ascent import ascend
+from shoalkit.clustering.mixture.passes import Density, Mixture, em_step, maximize
 from shoalkit.clustering.selection.result import KChoice
 from shoalkit.progress import Report
 from shoalkit.runtime.tasks import Tasks
 
 # Starts get a few steps each, and the best goes on (Biernacki, Celeux and Govaert's "emEM", 2003).
 TRIAL_STEPS, TRIAL_TOL = 20, 1e-3
+SAMPLE_TOL_SHARE, SAMPLE_STEPS = 0.1, 300  # steps on a sample are cheap, so they go on longer
+# Tuned on benchmarks/mixture.py. On n rows, noise alone gains about parameters / 2n a row.
+NOISE_SHARE = 0.01  # of parameters / n, that a step on a coreset must gain
+SWARM_EFFORT = 0.7  # times the mixture's own, on a coreset, as EM moves the clusters anyway
 MAX_COMPONENTS = 40  # where the search for k ends if no range is given
 K_GROWTH, MAX_IDLE_STEPS = 1.15, 3  # k rises by this factor, until the BIC has not fallen so often
 
@@ -29,15 +34,32 @@ class Problem:
     full: bool
     seed: int
     effort: float
+    whole: bool  # whether the sample is all the rows
 
-    def settle(self, mixture: Mixture, steps: int, tol: float) -> Mixture:
-        for _ in range(steps):
-            before, density = mixture, Density(mixture)
-            sums = density.sums(self.sample.rows, self.sample.weights)
-            mixture = maximize(before, density, sums, self.floor)
-            if abs(mixture.log_likelihood - before.log_likelihood) <= tol:
-                break
-        return mixture
+    def as_rounded(self) -> Problem:
+        """With the variance of each column's rounding, or a component on one value would win."""
+        gaps = np.diff(np.sort(self.sample.rows, axis=0).astype(float), axis=0)
+        steps = np.nan_to_num(gaps.min(axis=0, where=gaps > 0, initial=np.inf), posinf=0)
+        return replace(self, floor=np.maximum(self.floor, steps**2 / 12))
+
+    def step(self, mixture: Mixture) -> Mixture:
+        density = Density(mixture)
+        sums = density.sums(self.sample.rows, self.sample.weights)
+        return maximize(mixture, density, sums, self.floor)
+
+    def least_gain(self, mixture: Mixture, tol: float) -> float:
+        """Smaller gains on a coreset mostly fit its noise, and do not hold on all rows."""
+        noise = 0 if self.whole else mixture.n_parameters / len(self.sample)
+        return max(tol, NOISE_SHARE * noise)
+
+    def refine(self, mixture: Mixture, tol: float, n_jobs: int | None) -> Mixture:
+        """Steps on all threads. The likelihood is left unset, as it is not that of all rows."""
+        least = self.least_gain(mixture, tol * SAMPLE_TOL_SHARE)
+        with self.sample.runtime(n_jobs) as runtime:
+            found = ascend(
+                lambda m: em_step(runtime, self.floor, m)[0], mixture, SAMPLE_STEPS, least
+            )
+        return replace(found, log_likelihood=-np.inf)
 
     def from_labels(self, labels: np.ndarray, centers: np.ndarray) -> Mixture:
         """Each cluster's own mean and covariance. An empty one gets a broad, faint component."""
@@ -67,8 +89,10 @@ class Problem:
 
 
 def best_start(tasks: Tasks, k: int, count: int) -> Mixture:
-    problem = tasks.shared
-    return max(tasks.map("mixture-start", partial(_start, k), range(count)), key=problem.rank)
+    # Threads share the warning filters, so the starts' own cannot be relied on here.
+    with warnings.catch_warnings(action="ignore"):
+        starts = tasks.map("mixture-start", partial(_start, k), range(count))
+    return max(starts, key=tasks.shared.rank)
 
 
 def _start(k: int, problem: Problem, number: int) -> Mixture:
@@ -79,14 +103,14 @@ def _start(k: int, problem: Problem, number: int) -> Mixture:
         k,
         init=init,
         standardize=number % 2 == 0,
-        effort=problem.effort,
+        effort=problem.effort * (1 if problem.whole else SWARM_EFFORT),
         random_state=seed,
         n_jobs=1,
     )
     with warnings.catch_warnings(action="ignore"):
         model.fit(problem.sample.rows, sample_weight=problem.sample.weights)
     start = problem.from_labels(model.labels_, model.cluster_centers_)
-    return problem.settle(start, TRIAL_STEPS, TRIAL_TOL)
+    return ascend(problem.step, start, TRIAL_STEPS, problem.least_gain(start, TRIAL_TOL))
 
 
 def choose_by_bic(tasks: Tasks, low: int, high: int | None, report: Report) -> KChoice:

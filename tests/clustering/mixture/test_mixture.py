@@ -10,6 +10,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from shoalkit import GaussianMixture, InputError, load, open_cluster
 from shoalkit.cli.commands import app
+from shoalkit.clustering.base.coreset import Sample
+from shoalkit.clustering.mixture.ascent import ascend
+from shoalkit.clustering.mixture.search import Problem
 
 
 def ellipsoids(n, d, k=3, seed=0):
@@ -62,6 +65,21 @@ def test_k_is_chosen_by_bic():
     peer = sklearn.mixture.GaussianMixture(4, n_init=3, random_state=0).fit(X)
     assert model.n_clusters_ == 4 and model.score(X) > peer.score(X) - 1e-3
     assert GaussianMixture(random_state=0).fit(ellipsoids(500, 3, k=1)[0]).n_clusters_ == 1
+
+
+def test_a_component_on_one_rounded_value_does_not_raise_k():
+    # 29 of the flowers have a petal width of exactly 0.2, which this seed's search comes upon.
+    assert GaussianMixture(random_state=2).fit(load_iris().data).n_clusters_ == 2
+
+
+@pytest.mark.parametrize("full", [True, False])
+def test_momentum_reaches_the_likelihood_of_plain_steps_in_half_as_many(full):
+    X = np.random.default_rng(0).lognormal(0, 0.4, (2000, 3))
+    problem = Problem(Sample(X, np.ones(2000)), np.full(3, 1e-6), full, 0, 1.0, True)
+    plain = start = problem.from_labels(np.arange(2000) % 3, X[:3])
+    for _ in range(60):
+        plain = problem.step(plain)
+    assert ascend(problem.step, start, 30, 0).log_likelihood >= plain.log_likelihood
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
