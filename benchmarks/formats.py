@@ -61,9 +61,8 @@ def formats(rows):
             return [file["matrix"][name][:] for name in ("data", "indices", "indptr", "barcodes")]
 
     def write_anndata(path, matrix):
-        with pd.option_context("future.infer_string", False):
-            data = anndata.AnnData(matrix)
-            (data.write_h5ad if path.suffix == ".h5ad" else data.write_zarr)(path)
+        data = anndata.AnnData(matrix)
+        (data.write_h5ad if path.suffix == ".h5ad" else data.write_zarr)(path)
 
     def stacked(found):
         return np.column_stack([np.asarray(found[name]) for name in columns])

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from shoalkit.errors import InputError
-from shoalkit.words import first_few
+from shoalkit.words import as_str, first_few
 
 SPATIAL_DIMS = ("x", "y", "lat", "lon", "latitude", "longitude", "rlat", "rlon")
 # In a result, lat(feature) is called feature_lat, which leaves "lat" to the maps of the centres.
@@ -172,7 +172,7 @@ def _plain(index: Any) -> np.ndarray:
 def _text(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "M":
         values = np.datetime_as_string(values, "auto")
-    return np.array([v.decode() if isinstance(v, bytes) else str(v) for v in values], object)
+    return np.array(list(map(as_str, values)), object)
 
 
 def _spelling(units: str) -> str:

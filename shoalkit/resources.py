@@ -1,6 +1,7 @@
-"""How many threads and how much memory this process may use."""
+"""The threads and memory that this process may use, and sizes and times as users write them."""
 
 import os
+import re
 import resource
 import shutil
 import sys
@@ -14,6 +15,7 @@ from typing import Any
 
 from shoalkit.errors import InputError
 
+MAX_SECONDS = 1e10  # 300 years; dates and timeouts overflow not far beyond
 LOGIN_NODE_THREADS = 8  # the default on a host that many users share
 
 
@@ -145,5 +147,15 @@ def parse_size(text: str) -> int:
         raise InputError(f"the memory size {text!r} has no unit; write it like '16GB'")
     try:
         return parse_bytes(text)
-    except ValueError:
+    except ValueError, OverflowError:
         raise InputError(f"{text!r} is not a memory size; write it like '16GB'") from None
+
+
+def parse_seconds(text: str) -> float | None:
+    """Seconds in a length of time such as "10min"; None if it is no such thing."""
+    from dask.utils import parse_timedelta
+
+    with suppress(ValueError, LookupError, OverflowError):
+        if 0 < (seconds := parse_timedelta(re.sub("mins?$", "m", text))) < MAX_SECONDS:
+            return seconds
+    return None

@@ -52,6 +52,11 @@ def to_spacing(values: Any) -> Any:
     return values.astype(float).round(max(1 - int(np.floor(np.log10(gap))), 2))
 
 
+def as_str(value: object) -> str:
+    """Files that keep text as bytes do not name its character set, and most use UTF-8."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
 def as_text(values: Any, digits: int | None = None) -> Any:
     """An array of labels as one of str: 2.0 as "2", and dates without a time of 00:00."""
     import numpy as np
@@ -60,7 +65,7 @@ def as_text(values: Any, digits: int | None = None) -> Any:
         return np.array([f"{value:z.{digits}g}" for value in values], object)
     if values.dtype.kind == "M":
         values = np.datetime_as_string(values, "auto")
-    texts = (v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)
+    texts = map(as_str, values)
     ending = {"f": ".0", "O": " 00:00:00"}.get(values.dtype.kind, "")
     if values.dtype.kind == "O" and not (len(values) and hasattr(values[0], "calendar")):
         ending = ""

@@ -24,11 +24,8 @@ def write_files(folder):
     pd.DataFrame({"title": titles, "vector": list(values)}).to_parquet(
         folder / "embeddings.parquet"
     )
-    with pd.option_context("future.infer_string", False):  # which older anndata cannot write
-        cells = anndata.AnnData(
-            obs=pd.DataFrame({"cell_type": kind}, titles), obsm={"X_pca": values}
-        )
-        cells.write_h5ad(folder / "cells.h5ad")
+    cells = anndata.AnnData(obs=pd.DataFrame({"cell_type": kind}, titles), obsm={"X_pca": values})
+    cells.write_h5ad(folder / "cells.h5ad")
 
     for name, seed in (("HIGGS.csv.gz", 0), ("new_higgs.csv", 1)):
         np.savetxt(folder / name, np.c_[kind % 2, mixture(3000, 28, seed)], "%.5e", ",")

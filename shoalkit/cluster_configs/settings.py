@@ -10,12 +10,11 @@ from typing import Any
 import dask
 import distributed  # noqa: F401  (registers the settings that a site file may name)
 import yaml
-from dask.utils import parse_timedelta
 
 from shoalkit.cluster_configs.allocation import Allocation
 from shoalkit.cluster_configs.systems import SYSTEMS
 from shoalkit.errors import InputError
-from shoalkit.resources import memory_bytes
+from shoalkit.resources import memory_bytes, parse_seconds
 from shoalkit.words import unknown_key
 from shoalkit.yaml_files import read_yaml
 
@@ -172,11 +171,7 @@ def _memory(value: Any) -> int:
 
 
 def _duration(value: Any) -> float:
-    try:
-        seconds = parse_timedelta(re.sub("mins?$", "m", _text(value)))
-    except KeyError, IndexError, ValueError:
-        seconds = 0
-    if not seconds > 0:
+    if not (seconds := parse_seconds(_text(value))):
         raise ValueError(f"{value!r} is not a length of time such as '90s', '30min' or '2h'")
     return seconds
 

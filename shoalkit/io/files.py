@@ -1,6 +1,8 @@
 """Finding the files that a user names, and opening them through their compression."""
 
+import codecs
 import glob
+import io
 import lzma
 import os
 import re
@@ -145,6 +147,15 @@ def _unreadable() -> tuple[Any, ...]:
     from isal.isal_zlib import error
 
     return OSError, zlib.error, error, ZstdError, lzma.LZMAError, zipfile.BadZipFile
+
+
+def text_stream(stream: IO[bytes], encoding: str, errors: str = "strict") -> io.TextIOWrapper:
+    """Text in the character set of --text-encoding, without a byte-order mark."""
+    try:
+        name = codecs.lookup(encoding).name
+        return io.TextIOWrapper(stream, "utf-8-sig" if name == "utf-8" else name, errors)
+    except LookupError as error:
+        raise InputError(f"--text-encoding: {error}", "text_encoding") from None
 
 
 def listed(names: Sequence[Any], most: int = 8) -> str:

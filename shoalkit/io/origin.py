@@ -11,7 +11,8 @@ import xarray as xr
 
 from shoalkit.errors import InputError
 from shoalkit.features import Features, default_feature_dim
-from shoalkit.missing import decoded, without_coding
+from shoalkit.missing.decoder import without_coding
+from shoalkit.missing.objects import decoded
 
 # The attributes of opened data that a result keeps.
 KEPT = ("source", "columns", "marks", "encoding", "grid", "grid_attrs")

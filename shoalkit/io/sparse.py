@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, hstack, issparse
 from shoalkit.io.chunks import from_chunks
 from shoalkit.io.files import InputFile, reading
 from shoalkit.io.output import store
-from shoalkit.missing import Decoder
+from shoalkit.missing.decoder import Decoder
 
 # From this share of filled cells on, dense float32 rows take less memory than sparse ones.
 DENSE_SHARE = 0.5

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from shoalkit.errors import InputError
 from shoalkit.io.tables.cells import BOOLEAN, BadCell, Batch, matches
 from shoalkit.io.tables.columns import Finder
-from shoalkit.words import shortened
+from shoalkit.words import as_str, shortened
 
 MAX_LENGTH = 100_000  # characters; room for a list of some thousands of run numbers
 TOKEN = re.compile(
@@ -233,6 +233,5 @@ def _numbers(batch: Batch, name: str) -> pa.Array:
 
 def _arrow(values: np.ndarray) -> pa.Array:
     if values.dtype.kind in "OST":  # text, or dates in a calendar that Arrow does not have
-        texts = [v.decode() if isinstance(v, bytes) else str(v) for v in values.tolist()]
-        return pa.array(texts, pa.string())
+        return pa.array(list(map(as_str, values.tolist())), pa.string())
     return pa.array(values, from_pandas=True)

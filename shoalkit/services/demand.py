@@ -1,13 +1,12 @@
 """Requests counted into one curve for each service."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from dask.utils import parse_timedelta
 
 from shoalkit.errors import InputError
+from shoalkit.resources import parse_seconds
 from shoalkit.services.logs.requests import Columns, Requests
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -29,15 +28,11 @@ MAX_STRAY_SPANS = 10
 
 def parse_duration(text: str, option: str) -> float:
     """Seconds in a text such as "10min"."""
-    try:
-        seconds = float(parse_timedelta(re.sub("mins?$", "m", str(text))))
-    except ValueError, KeyError, IndexError, OverflowError:
-        seconds = 0
-    if not 0 < seconds < 1e10:
+    if not (seconds := parse_seconds(str(text))):
         raise InputError(
             f"--{option} takes a time such as 500ms, 30s, 10min or 1h, not {text!r}", option
         )
-    return seconds
+    return float(seconds)
 
 
 def spread(times: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from shoalkit.io.options import ReadOptions
 from shoalkit.io.output.export import DISTANCES
 from shoalkit.options import Output
 from shoalkit.results.summary import Summary
-from shoalkit.words import counted, plural
+from shoalkit.words import as_str, counted, plural
 from shoalkit.workflows import steps
 from shoalkit.workflows.cluster import ClusterOptions
 from shoalkit.workflows.describe import describe
@@ -100,7 +100,7 @@ def _names(series: xr.Dataset) -> Iterator[np.ndarray]:
     for start in range(0, len(names), HASHED_NAMES):
         # As text, since numbers become text once a batch has words for ids.
         part = np.ravel(names[start : start + HASHED_NAMES]).tolist()
-        yield pd.util.hash_array(np.array(list(map(str, part)), object))
+        yield pd.util.hash_array(np.array(list(map(as_str, part)), object))
 
 
 def _batch(fingerprint: str, series: xr.Dataset) -> str:

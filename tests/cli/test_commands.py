@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from shoalkit import InputError
+from shoalkit import InputError, __version__
 from shoalkit.options import FitOptions
 from shoalkit.workflows.demo import mixture
 
@@ -33,6 +33,19 @@ def test_help_loads_no_heavy_library():
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "--label" in done.stdout
     assert not loaded & {"numpy", "dask", "pandas", "xarray", "pyarrow", "zarr", "numba"}
+
+
+def test_output_may_go_to_a_stream_that_is_no_file_as_in_a_notebook():
+    script = """
+import contextlib, io, shoalkit.cli
+with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.suppress(SystemExit):
+    shoalkit.cli.main()
+print("caught", out.getvalue())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, "--version"], capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["caught", "shoalkit", __version__], done.stderr
 
 
 def test_standard_input_to_a_result_to_a_table(run, tmp_path):

@@ -52,6 +52,8 @@ def test_a_copy_of_a_shipped_file_is_a_site_file(kind):
         ("memory: 1MB", "too little"),
         ("cores: 0", "cores: 0 is not a whole number"),
         ("cores: 6\nprocesses: 4", "6 cores cannot be split"),
+        ("walltime: 1e999s", "walltime: '1e999s'"),
+        ("memory: 1e999GB", "not a memory size"),
         ("walltime: soon", "walltime: 'soon'"),
         ('queue: "a\\nrm x"', "queue: .* not one line"),
         ("name: a b", "name: 'a b'"),

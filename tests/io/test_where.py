@@ -149,9 +149,8 @@ def test_arrays_and_grids(events):
 def test_sparse_rows_by_a_column_beside_them(events):
     anndata = pytest.importorskip("anndata")
     counts = random_array((300, 200), density=0.05, rng=0, format="csr")
-    with pd.option_context("future.infer_string", False):
-        obs = pd.DataFrame({"depth": events.eta.to_numpy()}, list(map(str, range(300))))
-        anndata.AnnData(counts, obs).write_h5ad("cells.h5ad")
+    obs = pd.DataFrame({"depth": events.eta.to_numpy()}, list(map(str, range(300))))
+    anndata.AnnData(counts, obs).write_h5ad("cells.h5ad")
     passes = (events.eta > 0.5).to_numpy()
     settings = {"init": counts[:2].toarray(), "missing": "error", "max_iter": 3, "tol": 0}
     model = KMeans(2, **settings).fit(open_data("cells.h5ad", where="depth > 0.5"))

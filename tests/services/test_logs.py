@@ -211,6 +211,9 @@ def test_server_tables(tmp_path):
             servers(text)
     with pytest.raises(InputError, match="1 to"):
         read_servers("0", lambda: tmp_path)
+    np.save(tmp_path / "s.npy", np.ones((3, 2)))
+    with pytest.raises(InputError, match=r"s\.npy is an array"):
+        read_servers(str(tmp_path / "s.npy"), lambda: tmp_path)
 
 
 def lines(*records):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from shoalkit import InputError, KMeans, load
+from shoalkit import InputError, KMeans, load, open_data
 from shoalkit.cli.commands import app
 from shoalkit.clustering import scores
 from shoalkit.io.output import export
@@ -113,3 +113,30 @@ def test_exported_times_have_decimals_only_if_they_need_them(step, second):
     labels = xr.Dataset({"labels": ("time", [0, 1])}, {"time": times})
     export.export(Path("r.csv"), labels, None, Path("r.csv"))
     assert Path("r.csv").read_text().splitlines()[2] == f"2020-01-01 {second},1"
+
+
+def test_an_export_whose_id_has_a_quote_in_its_name_can_be_replaced():
+    pd.read_csv("t.csv").rename_axis('size in "').to_csv("named.csv")
+    command = "kmeans named.csv --id 0 -k 2 --init k-means++ -o r.zarr --export e.csv --overwrite"
+    for _ in range(2):
+        app(command.split(), standalone_mode=False)
+    assert list(pd.read_csv("e.csv")) == ['size in "', "cluster"]
+
+
+@pytest.mark.filterwarnings("error::zarr.errors.UnstableSpecificationWarning")
+def test_names_stored_as_bytes_become_text():
+    pytest.importorskip("netCDF4")
+    coords = {"station": np.array([b"=A1", b"Z\xfcrich", "Genève".encode()]), "time": [1, 2]}
+    rows = xr.DataArray([[0, 1.5], [9, 8], [1, 1]], coords)
+    data = xr.Dataset({"rows": rows, "code": ("station", coords["station"])})
+    data.to_netcdf("s.nc", format="NETCDF3_CLASSIC")
+    command = "kmeans s.nc -k 2 --init k-means++ -o r.zarr --export e.csv --where station!='Genève'"
+    app(command.split(), standalone_mode=False)
+    names, table = ["=A1", "Z\ufffdrich", "Genève"], pd.read_csv("e.csv")
+    assert xr.open_zarr("r.zarr")["station"].values.tolist() == names
+    assert table["station"].tolist() == ["'=A1", *names[1:]]
+    assert (table["cluster"] >= 0).tolist() == [True, True, False]
+    assert open_data("s.nc", feature_dim="station")["feature"].values.tolist() == names
+    for to in ("-k 2 --init k-means++ -o ids.zarr", "--update ids.zarr"):  # adds nothing
+        app(f"kmeans s.nc --id code {to}".split(), standalone_mode=False)
+    assert xr.open_zarr("ids.zarr")["id"].values.tolist() == names

@@ -31,7 +31,7 @@ from shoalkit.clustering.series.subclusters import (
 from shoalkit.clustering.series.update import absorb, extend, revise
 from shoalkit.errors import InputError
 from shoalkit.features import Features
-from shoalkit.missing import decoded
+from shoalkit.missing.objects import decoded
 from shoalkit.progress import stage
 from shoalkit.runtime.data.containers import Locate
 from shoalkit.runtime.data.rows import Data, LabelRecord

@@ -10,7 +10,9 @@ import numpy as np
 from shoalkit.errors import InputError
 from shoalkit.io.arrays.variables import UNNAMED, Variables
 from shoalkit.io.files import InputFile, listed
-from shoalkit.missing import Decoder, check_stored, hdf5_attrs
+from shoalkit.missing.attributes import hdf5_attrs
+from shoalkit.missing.decoder import Decoder
+from shoalkit.missing.limits import check_stored
 
 NETCDF_MARK = "_NCProperties"
 

@@ -102,7 +102,7 @@ class _Shifted:
 def _parse(source: InputFile, is_first: bool) -> list[_Block]:
     """Parsing is slow, so it is done once. Blocks after the very first go to scratch."""
     from shoalkit.io.sparse import Compressed
-    from shoalkit.io.tables.reader import loses_digits
+    from shoalkit.missing.sentinels import loses_digits
     from shoalkit.progress import stage
 
     blocks: list[_Block] = []

@@ -17,7 +17,7 @@ def read(source: InputFile, group: str | None) -> Variables:
     file = _beside(source, prefix, "matrix.mtx") if folder else source
     assert file
     with file.open() as stream:
-        matrix = mmread(stream)
+        matrix = mmread(stream, spmatrix=False)
     barcodes = _beside(source, prefix, "barcodes.tsv")
     features = _beside(source, prefix, "features.tsv") or _beside(source, prefix, "genes.tsv")
     if not (barcodes and features):

@@ -42,7 +42,7 @@ def _variables(source: InputFile, found: list[tuple[str, tuple, str]], load: Any
 
 
 def _load(source: InputFile, name: str) -> Any:
-    values = loadmat(source.local_path, variable_names=[name])[name]
+    values = loadmat(source.local_path, variable_names=[name], spmatrix=False)[name]
     if values.dtype == object:  # a cell array, with a word or a number in each cell
         return np.array(["".join(map(str, np.ravel(cell))) for cell in values.flat], object)
     return np.strings.rstrip(values) if values.dtype.kind == "U" else values

@@ -11,7 +11,7 @@ from shoalkit.io.arrays import hdf5
 from shoalkit.io.arrays.variables import Variables, open_raw
 from shoalkit.io.files import InputFile
 from shoalkit.io.output.store import check_format
-from shoalkit.missing import netcdf_attrs
+from shoalkit.missing.attributes import netcdf_attrs
 from shoalkit.results.migration import with_nested_attrs
 
 # Chunks are read whole and once, so the library's 64 MB for each open variable would be wasted.

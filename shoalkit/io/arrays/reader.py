@@ -19,7 +19,8 @@ from shoalkit.io.options import ReadOptions, check_width
 from shoalkit.io.origin import KEPT_STEPS, Origin, grid_attrs, grid_coords, stacked
 from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, match_columns
 from shoalkit.io.tables.dialect import unique_names
-from shoalkit.missing import check_rows
+from shoalkit.missing.limits import check_rows
+from shoalkit.words import as_str
 
 # How a store of ours was made.
 ABOUT = ("source", "source_rows", "notes", "columns", "encoding", "grid", "marks")
@@ -249,9 +250,7 @@ def _named(dims: list[Hashable], asked: str) -> Hashable:
 
 def _names(data: xr.Dataset) -> list[str] | None:
     values = data["feature"].values
-    if isinstance(values[0], bytes):
-        return [name.decode() for name in values]
-    return list(map(str, values)) if isinstance(values[0], str) else None
+    return list(map(as_str, values)) if isinstance(values[0], str | bytes) else None
 
 
 def _choose(data: xr.Dataset, options: ReadOptions, fitted: xr.Dataset | None) -> xr.Dataset:

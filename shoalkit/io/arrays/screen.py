@@ -13,8 +13,8 @@ from shoalkit.features import Features
 from shoalkit.io import sparse
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
-from shoalkit.missing import numbers
-from shoalkit.sentinels import Extremes, refuse_mostly_missing, refuse_rounding
+from shoalkit.missing.decoder import numbers
+from shoalkit.missing.sentinels import Extremes, refuse_mostly_missing, refuse_rounding
 
 MIN_CHUNK_ROWS = 16  # fewer do not show what a column's usual values are
 

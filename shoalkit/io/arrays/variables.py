@@ -16,7 +16,8 @@ from shoalkit.io import sparse
 from shoalkit.io.files import InputFile, reading
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.output import store
-from shoalkit.missing import DEFAULT_FILL, DOUBTFUL_FILL, Decoder, check_chunk, without_coding
+from shoalkit.missing.decoder import DEFAULT_FILL, DOUBTFUL_FILL, Decoder, without_coding
+from shoalkit.missing.limits import check_chunk
 
 UNNAMED = "phony_dim_"  # as the NetCDF library calls the dimensions of plain HDF5
 MAX_SPAN_BLOCKS = 4  # a chunk may be this many blocks large, if that spares a rechunking

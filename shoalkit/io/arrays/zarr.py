@@ -9,7 +9,9 @@ from shoalkit.io import sparse
 from shoalkit.io.arrays.variables import Variables, open_raw
 from shoalkit.io.files import InputFile
 from shoalkit.io.output import store
-from shoalkit.missing import Decoder, check_stored, zarr_attrs, zarr_dims
+from shoalkit.missing.attributes import zarr_attrs, zarr_dims
+from shoalkit.missing.decoder import Decoder
+from shoalkit.missing.limits import check_stored
 
 
 class _Array:

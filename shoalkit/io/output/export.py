@@ -18,7 +18,7 @@ from shoalkit.errors import InputError
 from shoalkit.io.output import netcdf
 from shoalkit.io.output.store import FORMAT, attributes, without_secrets
 from shoalkit.io.tables.cells import PLAIN_NUMBER, matches
-from shoalkit.words import printable
+from shoalkit.words import as_str, printable
 
 TABLES = (".csv", ".parquet")
 DISTANCES = ("distance", "outlier_score")
@@ -38,7 +38,7 @@ def is_ours(path: Path) -> bool:
     if path.suffix.lower() == ".csv":
         # CSV has nowhere to keep a mark, so it is known by its quoted headings.
         with path.open("rb") as file:
-            return bool(re.fullmatch(rb'("[^"]*",){1,9}"cluster"\n', file.readline(2**16)))
+            return bool(re.fullmatch(rb'((?:"[^"]*")+,){1,9}"cluster"\n', file.readline(2**16)))
     try:
         return b"shoalkit_format" in (pq.read_schema(path).metadata or {})
     except pa.ArrowInvalid:
@@ -103,7 +103,7 @@ def _tables(result: xr.Dataset, id_name: str | None, extra: Sequence[str]) -> It
         ).items():
             values = array.variable.set_dims(dict(part["labels"].sizes)).values.ravel()
             # Objects are text, or dates in a calendar that Arrow does not have.
-            columns[name] = list(map(str, values)) if values.dtype.kind in "OT" else values
+            columns[name] = list(map(as_str, values)) if values.dtype.kind in "OST" else values
         yield pa.table(columns)
 
 

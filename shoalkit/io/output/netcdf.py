@@ -15,7 +15,7 @@ from shoalkit.errors import InputError
 from shoalkit.features import SPATIAL_DIMS
 from shoalkit.io.formats import FORMATS
 from shoalkit.io.origin import is_grid_mapping
-from shoalkit.missing import without_coding
+from shoalkit.missing.decoder import without_coding
 from shoalkit.results.migration import JSON_ATTRS
 
 CONVENTIONS = "CF-1.11"

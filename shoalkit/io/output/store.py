@@ -60,6 +60,8 @@ def write_dataset(path: Path, dataset: xr.Dataset, mode: Any = "w-") -> Any:
     """Start a store or add to it, and give the Dask work that is left: a writer for each shard."""
     dataset, layouts = dataset.drop_encoding().drop_attrs(deep=False), {}
     for name, variable in list(dataset.variables.items()):
+        if variable.dtype.kind == "S":
+            dataset[name] = variable = _decoded(variable)
         if variable.dtype.kind == "U":  # zarr 3 has no settled type for text of a fixed width
             dataset[name] = variable = variable.astype(object)
         if variable.ndim:
@@ -75,6 +77,18 @@ def write_dataset(path: Path, dataset: xr.Dataset, mode: Any = "w-") -> Any:
         consolidated=False,
         zarr_format=3,
         write_empty_chunks=True,
+    )
+
+
+def _decoded(variable: xr.Variable) -> xr.Variable:
+    """Text that a file kept as bytes. A lazy array stays lazy."""
+    kind = np.dtypes.StringDType() if variable.chunks else object
+    return xr.apply_ufunc(
+        lambda values: np.strings.decode(values, "utf-8", "replace").astype(kind),
+        variable.to_base_variable(),
+        dask="parallelized",
+        output_dtypes=[kind],
+        keep_attrs=True,
     )
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoalkit.errors import InputError
-from shoalkit.missing import in_type, numbers
+from shoalkit.missing.decoder import in_type, numbers
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
 
@@ -24,6 +24,7 @@ NUMBER = (
     rf"(?i)[-+{MINUS}]?[$€£]?(?:(?:\d{{1,3}}(?:[,.{SPACES}]\d{{3}})+|\d+)(?:[.,]\d*)?|[.,]\d+|inf|infinity)"
     rf"(?:[ed][-+]?\d+)?(?:[{SPACES}]?[%€])?"
 )
+_NUMBER = re.compile(NUMBER)
 # Accounts write -5 as (5) or 5-, and laboratories "<0.5" below what they can detect.
 NUMBER_LIKE = rf"{NUMBER}|\([$€£]?\d[\d.,]*\)|\d[\d.,]*-|<\s?\d*[.,]\d+"
 PLAIN_NUMBER = r"(?i)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
@@ -36,6 +37,15 @@ MIN_QUANTITIES = 10  # fewer different whole numbers with a unit are categories,
 FORTRAN_NUMBER = r"^([-+]?[\d.]+)[dD]([-+]\d+)$"
 DATE = r"(?:\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})(?:[ T]\d.*)?"
 BOOLEAN = r"(?i)true|false|yes|no"
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def with_decimal_point(words: pa.Array) -> pa.Array:
+    """Numbers with a decimal comma as Arrow reads them. Any with a point become unreadable."""
+    return pc.replace_substring(pc.replace_substring(words, ".", "?"), ",", ".")
 
 
 def matches(words: pa.Array, pattern: str) -> pa.Array:
@@ -99,7 +109,7 @@ class Batch:
     def numbers(self, name: str) -> np.ndarray:
         """The cells as float64, and NaN where a value is missing."""
         column = self.columns[name]
-        if not (_is_number(column.type) or pa.types.is_boolean(column.type)):
+        if not (_is_numeric(column.type) or pa.types.is_boolean(column.type)):
             column = self._parse(name)
         values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         if self.na and (marks := in_type(numbers(self.na), values.dtype)):
@@ -116,8 +126,8 @@ class Batch:
             pattern = rf"[-+]?[1-9]\d?\d?(?:\{group}\d{{3}})+(?:\{self.decimal}\d*)?"
             ungrouped = pc.replace_substring(words, group, "")
             words = pc.if_else(matches(words, pattern), ungrouped, words)
-        if self.decimal == ",":  # a point that is left over is no decimal mark, and must fail
-            words = pc.replace_substring(pc.replace_substring(words, ".", "?"), ",", ".")
+        if self.decimal == ",":
+            words = with_decimal_point(words)
         words = pc.replace_substring_regex(words, FORTRAN_NUMBER, r"\1e\2")
         try:
             return words.cast(pa.float64())
@@ -134,7 +144,7 @@ class Batch:
         column = self.columns[name]
         if column.null_count == len(column):
             return "empty"
-        if _is_number(column.type):
+        if _is_numeric(column.type):
             return "number"
         if pa.types.is_nested(column.type):
             return "nested"
@@ -183,7 +193,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
     return replace(batches[0], columns=columns, rows=sum(batch.rows for batch in batches))
 
 
-def _is_number(type: pa.DataType) -> bool:
+def _is_numeric(type: pa.DataType) -> bool:
     return pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_decimal(type)
 
 

@@ -22,6 +22,7 @@ from shoalkit.io.tables.columns import Finder
 from shoalkit.io.tables.dialect import unique_names
 
 BATCH_VALUES = 2**20  # 8 MB of float64 for each thread
+MAX_READ_BYTES = 2**26  # in formats whose whole records are read, however few fields are wanted
 SCALAR, VARYING, OPAQUE = 0, -1, -2  # in place of the length of a stored column's lists
 PICK = re.compile(r"(.+)\[(\d+)\]")
 
@@ -183,7 +184,7 @@ def _arrow(values: Any) -> pa.Array:
     if not isinstance(values, np.ndarray):
         return values
     if values.dtype.kind == "S":
-        return pa.array(np.strings.decode(values, errors="replace"))
+        return pa.array(np.strings.decode(values, "utf-8", "replace"))
     return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
@@ -13,7 +12,7 @@ import pyarrow as pa
 from shoalkit.errors import InputError
 from shoalkit.io.files import InputFile, reading
 from shoalkit.io.options import ReadOptions
-from shoalkit.io.tables.cells import NUMBER, Batch, Batches
+from shoalkit.io.tables.cells import Batch, Batches, is_number
 from shoalkit.io.tables.columnar import BATCH_VALUES, steps
 from shoalkit.io.tables.dialect import SAMPLE_ROWS, find_dialect
 from shoalkit.io.tables.totals import TOTALS, holds_totals
@@ -76,14 +75,15 @@ class Sheet:
 def _choose(source: InputFile) -> Any:
     calamine = source.library("python_calamine")
     with calamine.CalamineWorkbook.from_path(source.local_path) as book:
+        load = partial(book.get_sheet_by_name, load_merged_cells=False)
         sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
         if source.request.options.var:
             name = source.request.choose(source.name, "sheet", [sheet.name for sheet in sheets])
-            return book.get_sheet_by_name(name)
+            return load(name)
         shown = [s.name for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible]
         if (fitted := source.request.asked_part) in [sheet.name for sheet in sheets]:
             shown = [fitted]
-        filled = {name: s for name in shown if (s := book.get_sheet_by_name(name)).height}
+        filled = {name: s for name in shown if (s := load(name)).height}
         if not filled:
             raise InputError(f"{source.name} holds no rows")
         heads = {name: chain(*sheet.to_python(nrows=SAMPLE_ROWS)) for name, sheet in filled.items()}
@@ -102,7 +102,7 @@ def _holds_data(row: list[Any]) -> bool:
 
 
 def _is_number(cell: Any) -> bool:
-    return bool(re.fullmatch(NUMBER, str(cell).strip()))
+    return is_number(str(cell).strip())
 
 
 def _as_csv(rows: list[list[Any]]) -> str:

@@ -16,10 +16,17 @@ from astropy.io import fits
 
 from shoalkit.io.files import InputFile, reading
 from shoalkit.io.options import ReadOptions
-from shoalkit.io.tables.columnar import OPAQUE, VARYING, ColumnarTable, Stored, record_length, steps
+from shoalkit.io.tables.columnar import (
+    MAX_READ_BYTES,
+    OPAQUE,
+    VARYING,
+    ColumnarTable,
+    Stored,
+    record_length,
+    steps,
+)
 
 NUMBERS = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8"}
-MAX_READ_BYTES = 2**26  # whole records are read, however few of their fields are wanted
 
 
 @dataclass

@@ -11,6 +11,7 @@ from shoalkit.io.files import InputFile, reading
 from shoalkit.io.options import ReadOptions
 from shoalkit.io.request import called
 from shoalkit.io.tables.columnar import (
+    MAX_READ_BYTES,
     SCALAR,
     VARYING,
     ColumnarTable,
@@ -18,8 +19,6 @@ from shoalkit.io.tables.columnar import (
     record_length,
     steps,
 )
-
-MAX_READ_BYTES = 2**26  # whole records are read, however few of their fields are wanted
 
 
 def _datasets(file: h5py.File) -> tuple[list[str], list[str]]:

@@ -19,7 +19,7 @@ from shoalkit.io.output import store
 from shoalkit.io.tables.cells import Batch
 from shoalkit.io.tables.columnar import SCALAR, ColumnarTable, Stored, steps
 from shoalkit.io.tables.columns import ROLES
-from shoalkit.missing import in_type, numbers
+from shoalkit.missing.decoder import in_type, numbers
 
 MAX_CHUNK_VALUES = 2**26  # a row group with more would crowd a worker, so it is copied in parts
 TILE_VALUES = 2**17  # columns become rows within the processor's cache

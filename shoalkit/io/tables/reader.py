@@ -2,9 +2,8 @@
 
 import re
 import shutil
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,15 +26,19 @@ from shoalkit.io.tables.columnar import ColumnarTable
 from shoalkit.io.tables.columns import ROLES, Finder, choose_columns, counts_rows, match_columns
 from shoalkit.io.tables.lazy import is_large, open_lazily
 from shoalkit.io.tables.text import block_size
-from shoalkit.missing import numbers
+from shoalkit.missing.decoder import numbers
+from shoalkit.missing.sentinels import (
+    Extremes,
+    loses_digits,
+    refuse_mostly_missing,
+    refuse_rounding,
+)
 from shoalkit.progress import stage
-from shoalkit.sentinels import MAX_ROUNDING, Extremes, refuse_mostly_missing, refuse_rounding
 
 MAX_THREADS = 8  # one thread reads, and cannot feed more
 MAX_OPEN_COLUMNS = 25_000  # over all threads; work on each column of a batch holds Python's lock
 BLOCK_COPIES = 12  # memory that a thread takes, in sizes of its block of text; an estimate
 MAX_SHRINK = 8  # of a block, to fit the memory limit; smaller ones save little
-FLOAT32_INTEGERS = 2**24  # float32 holds every integer up to this
 # The first rows, from as many files as it takes, that tell what each column holds.
 HEAD_ROWS, HEAD_VALUES = 5000, 2**19
 MIN_LATE_CELLS = 20  # fewer numbers in a later batch do not make a column of text numeric
@@ -44,6 +47,8 @@ Part = dict[str, np.ndarray]  # some rows of the features and of each role's col
 
 def open_table(source: InputFile, options: ReadOptions, width: int = 0, first: Any = None) -> Table:
     """One file as a table. Text is padded to `width` columns, and read like the `first` table."""
+    if not source.is_table:
+        raise InputError(f"{source.name} is an array, not a log or a table")
     like = [first.dialect] if first and source.format == "text" else []
     table = source.reader.read(source, options, *like)
     if width:
@@ -355,25 +360,14 @@ class TableReader:
             ThreadPoolExecutor(self.threads) as pool,
             closing(self._batches(wanted, text, shrink)) as batches,
         ):
-            total, futures = 0, (pool.submit(run, parse) for parse in batches)
             # With one thread, reading and parsing take turns on the caller's.
-            results = ahead(futures, self.threads + 1) if self.threads > 1 else map(run, batches)
+            total, threaded = 0, partial(pool.map, buffersize=self.threads + 1)
+            results = threaded(run, batches) if self.threads > 1 else map(run, batches)
             for rows, result in results:
                 if result is not None:
                     total += rows
                     report(total, f"{total:,} rows")
                     yield result
-
-
-def ahead[T](futures: Iterable[Future[T]], count: int) -> Generator[T]:
-    """Results in order, with `count` more futures started meanwhile."""
-    waiting: deque[Future[T]] = deque()
-    for future in futures:
-        waiting.append(future)
-        if len(waiting) > count:
-            yield waiting.popleft().result()
-    while waiting:
-        yield waiting.popleft().result()
 
 
 def _stacked(batch: Batch, names: list[str]) -> np.ndarray:
@@ -388,20 +382,3 @@ def _stacked(batch: Batch, names: list[str]) -> np.ndarray:
 def _is_proof(batch: Batch, name: str, was: str) -> bool:
     """Whether a batch has enough cells to overrule what the first rows of a column held."""
     return was == "empty" or len(batch.words(name).drop_null()) >= MIN_LATE_CELLS
-
-
-def loses_digits(exact: np.ndarray, rounded: np.ndarray) -> bool:
-    """Whether rounding changed large integers, or values that lie close together far from 0."""
-    if exact is rounded:
-        return False
-    if max(np.fmax.reduce(exact, axis=None), -np.fmin.reduce(exact, axis=None)) > FLOAT32_INTEGERS:
-        large = np.abs(exact) > FLOAT32_INTEGERS
-        if (exact[large] != rounded[large]).any():
-            return True
-    step = max(len(exact) // 64, 1)
-    sample = np.sort(exact[::step], axis=0)  # NaN goes last
-    error = np.fmax.reduce(np.abs(exact[::step] - rounded[::step]), axis=0)
-    last = np.maximum((~np.isnan(sample)).sum(axis=0) - 1, 0)
-    low, lower, upper, high = np.take_along_axis(sample, last * np.c_[[0, 1, 3, 4]] // 4, axis=0)
-    spread = np.where(upper > lower, upper - lower, high - low)
-    return bool(((spread > 0) & (error > MAX_ROUNDING * spread)).any())

@@ -9,6 +9,7 @@ from uuid import uuid4
 import awkward as ak
 import numpy as np
 import uproot
+from xxhash import xxh3_64_intdigest
 
 from shoalkit.io.files import InputFile, reading
 from shoalkit.io.options import ReadOptions
@@ -66,6 +67,7 @@ class RootTable(ColumnarTable):
             if self.is_tree:
                 stored = [(k, _branch_length(b)) for k, b in self._branches().items()]
             else:
+                _check_page_lists(tree)
                 record = tree.arrays(entry_stop=0).type.content
                 stored = list(zip(record.fields, map(_field_length, record.contents), strict=True))
                 self.nullable = [
@@ -112,6 +114,15 @@ class RootTable(ColumnarTable):
 
     def complete(self, name: str) -> bool:
         return super().complete(name) and self.places[name][0] not in self.nullable
+
+
+def _check_page_lists(ntuple: Any) -> None:
+    """These give the sizes of the arrays that uproot allocates, but it skips their checksums."""
+    for group in ntuple.footer.cluster_group_records:
+        link = group.page_list_link
+        stored = bytes(ntuple.read_locator(link.locator, link.env_uncomp_size)[0].raw_data)
+        if xxh3_64_intdigest(stored[:-8]) != int.from_bytes(stored[-8:], "little"):
+            raise ValueError("a list of its pages does not match its checksum")
 
 
 def _branch_length(branch: Any) -> int:

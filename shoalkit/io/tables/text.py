@@ -1,6 +1,5 @@
 """Text tables, cut into blocks of whole rows that Arrow parses on any thread."""
 
-import codecs
 import io
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -12,7 +11,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from shoalkit.errors import InputError
-from shoalkit.io.files import InputFile
+from shoalkit.io.files import InputFile, text_stream
 from shoalkit.io.formats import FORMATS
 from shoalkit.io.options import MAX_LINE, ReadOptions
 from shoalkit.io.tables.cells import MISSING, Batch, Batches
@@ -41,7 +40,7 @@ class TextTable:
         above, _, last = head.rstrip().rpartition(b"\n")
         if b"\n" in above and TOTALS.search(last):  # it may not look like the other rows
             head = above
-        if 10 * head.count(0, 0, 1000) > len(head[:1000]):
+        if 10 * head.count(0, 0, 1000) > len(head[:1000]):  # zero bytes are valid UTF-8
             raise self._not_text()
         self.dialect = dialect = find_dialect(head.decode(), source.name, options, first)
         self.names, self.named, self.notes = dialect.names, dialect.named, dialect.notes
@@ -73,13 +72,9 @@ class TextTable:
 
     def _blocks(self, size: int, skip: int) -> Generator[tuple[int, bytes]]:
         """Blocks that end between rows, each with the number of its first line."""
-        try:
-            encoding = codecs.lookup(self.options.text_encoding).name
-        except LookupError as error:
-            raise InputError(f"--text-encoding: {error}", "text_encoding") from None
         line = 1 + self.options.skip_rows + skip
         with self.source.open() as stream:
-            file = io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+            file = text_stream(stream, self.options.text_encoding)
             try:
                 for number in range(1, line):
                     if not self._rest_of_line(file, number):
@@ -137,15 +132,11 @@ class TextTable:
         return found
 
     def _not_text(self) -> InputError:
-        if _is_binary(self.source.head(4096)):
-            endings = " ".join(form.suffixes[0] for form in FORMATS.values() if any(form.suffixes))
-            return InputError(
-                f"{self.source.name} is a binary file, and its name tells no format that shoalkit "
-                f"reads; those end in {endings}"
-            )
+        endings = " ".join(form.suffixes[0] for form in FORMATS.values() if any(form.suffixes))
         return InputError(
-            f"{self.source.name} is not {self.options.text_encoding} text; if it is a table, pass "
-            "--text-encoding (such as cp1252 or utf-16), or end its name as its format does"
+            f"{self.source.name} is not {self.options.text_encoding} text. For other text, pass "
+            f"--text-encoding (such as cp1252 or utf-16). A binary file's name must end in one of "
+            f"{endings}"
         )
 
     def _parse(self, block: bytes, line: int, typed: dict, plain: dict) -> Batch:
@@ -215,14 +206,6 @@ class TextTable:
 
 
 read = TextTable
-
-
-def _is_binary(head: bytes) -> bool:
-    """Whether it has control characters, besides the zero bytes that UTF-16 and UTF-32 have."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return False
-    controls = sum(byte < 32 and byte not in b"\0\t\n\f\r\x1a" for byte in head)
-    return controls > len(head) / 100 or head.count(0) > 0.8 * len(head)
 
 
 def _count(data: bytes, character: str) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shoalkit.io.tables.cells import with_decimal_point
 from shoalkit.io.tables.dialect import Dialect
 
 MIN_WIDE = 5000  # columns, from which Arrow's own reader takes more memory than the text
@@ -26,8 +27,8 @@ def read_wide(
         if kind != pa.string():
             cells = pc.utf8_trim_whitespace(cells)
             cells = pc.if_else(pc.is_in(cells, pa.array(missing, cells.type)), None, cells)
-            if dialect.decimal == ",":  # a point is then no decimal mark, and must fail
-                cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+            if dialect.decimal == ",":
+                cells = with_decimal_point(cells)
         try:
             cells = cells.cast(kind)
         except pa.ArrowInvalid:

@@ -60,6 +60,5 @@ def _reader(source: InputFile) -> Any:
     for suffix in PurePosixPath(source.path.lower()).suffixes[:-3:-1]:
         if suffix in READERS:
             return READERS[suffix]
-    with source.open() as stream:
-        head = stream.read(512).removeprefix(BOM_UTF8).lstrip()
+    head = source.head(512).removeprefix(BOM_UTF8).lstrip()
     return next((reader for mark, reader in FIRST_BYTES.items() if head.startswith(mark)), None)

@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from shoalkit.dask_internals import has_unordered_shuffle
 from shoalkit.errors import InputError
 from shoalkit.features import Features, default_feature_dim
-from shoalkit.missing import decoded
+from shoalkit.missing.objects import decoded
 from shoalkit.runtime.data.blocks import working_type
 from shoalkit.runtime.data.pieces import with_known_lengths
 from shoalkit.runtime.data.rows import Data, Layout

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from shoalkit.errors import InputError
-from shoalkit.io.tables.cells import PLAIN_NUMBER, BadCell, Batch, matches
+from shoalkit.io.tables.cells import PLAIN_NUMBER, BadCell, Batch, matches, with_decimal_point
 
 MONTHS = b"jan feb mar apr may jun jul aug sep oct nov dec".split()
 STAMP = re.compile(rb'\[(\d\d)/(\w{3})/(\d{4}):(\d\d):\d\d:\d\d ([-+])(\d\d)(\d\d)\] "')
@@ -119,8 +119,8 @@ def costs(batch: Batch, name: str) -> np.ndarray:
 def _numbers(column: pa.Array, decimal: str | None = None) -> np.ndarray:
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         column = pc.utf8_trim_whitespace(column)
-        if decimal == ",":  # a point is then no decimal mark, and must not be read as one
-            column = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
+        if decimal == ",":
+            column = with_decimal_point(column)
         column = pc.if_else(matches(column, PLAIN_NUMBER), column, None)
     elif pa.types.is_temporal(column.type) or pa.types.is_nested(column.type):
         return np.full(len(column), np.nan)

@@ -1,7 +1,6 @@
 """Web logs as requests: Common and Combined Log Format, JSON lines, or tables."""
 
 import codecs
-import io
 import re
 from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping
@@ -9,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import chain
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,10 @@ import pyarrow as pa
 
 from shoalkit.budget import Budget
 from shoalkit.errors import InputError
-from shoalkit.io.files import InputFile, Paths, Scratch, as_names, expand
+from shoalkit.io.files import InputFile, Paths, Scratch, as_names, expand, text_stream
 from shoalkit.io.options import MAX_LINE, ReadOptions
 from shoalkit.io.tables.cells import Batch, Table
-from shoalkit.io.tables.reader import MAX_THREADS, ahead, open_table
+from shoalkit.io.tables.reader import MAX_THREADS, open_table
 from shoalkit.progress import stage
 from shoalkit.resources import thread_count
 from shoalkit.services.logs import formats
@@ -77,7 +77,7 @@ class LogReader:
         for source in sources:
             with closing(self._parts(source)) as parts:
                 line = 1
-                for part in ahead(map(pool.submit, parts), self.threads + 1):
+                for part in pool.map(call, parts, buffersize=self.threads + 1):
                     if self._newly_varied(part[0].seen):
                         return None
                     line += _add(requests, part, source.name, line)
@@ -112,8 +112,6 @@ class LogReader:
 
     def _parts(self, source: InputFile) -> Generator[Callable[[], Part]]:
         """Work that parses the file, a block at a time."""
-        if not source.is_table:
-            raise InputError(f"{source.name} is an array, not a log or a table")
         head = b""
         if source.format == "text":
             with closing(_blocks(source, self.options.text_encoding)) as blocks:
@@ -195,11 +193,9 @@ def _add(requests: Requests, part: Part, file: str, line: int) -> int:
 def _blocks(source: InputFile, encoding: str) -> Generator[bytes]:
     """Whole lines in UTF-8. Logs hold whatever bytes clients sent, so none is an error."""
     with source.open() as stream:
-        try:
-            plain = codecs.lookup(encoding).name == "utf-8"
-        except LookupError as error:
-            raise InputError(f"--text-encoding: {error}", "text_encoding") from None
-        file: Any = stream if plain else io.TextIOWrapper(stream, encoding, "replace")
+        text = text_stream(stream, encoding, "replace")
+        plain = text.encoding == "utf-8-sig"  # which is parsed as it is, to save time
+        file: Any = stream if plain else text
         as_bytes: Any = bytes if plain else str.encode
         block = as_bytes(file.read(BLOCK_BYTES)).removeprefix(codecs.BOM_UTF8)
         while block:

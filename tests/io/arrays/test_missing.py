@@ -11,7 +11,7 @@ import zarr
 
 from shoalkit import InputError, KMeans, open_data
 from shoalkit.io.output import store
-from shoalkit.missing import decoded
+from shoalkit.missing.objects import decoded
 
 X = np.random.default_rng(0).normal(15, 3, (60, 4)).round(2)
 GAPS = np.random.default_rng(1).random(X.shape) < 0.05

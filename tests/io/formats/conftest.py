@@ -47,12 +47,11 @@ def write_excel(path, frame):
 
 def write_anndata(path, frame, form=np.asarray):
     anndata = pytest.importorskip("anndata")
-    with pd.option_context("future.infer_string", False):
-        obs = pd.DataFrame({name: frame[name].to_numpy() for name in ("kind", "event", "w")})
-        obs.index = [f"cell{i}" for i in range(len(frame))]
-        genes = pd.DataFrame(index=list("abcd"))
-        cells = anndata.AnnData(form(frame[list("abcd")].to_numpy()), obs, genes)
-        (cells.write_h5ad if path.suffix == ".h5ad" else cells.write_zarr)(path)
+    obs = pd.DataFrame({name: frame[name].to_numpy() for name in ("kind", "event", "w")})
+    obs.index = [f"cell{i}" for i in range(len(frame))]
+    genes = pd.DataFrame(index=list("abcd"))
+    cells = anndata.AnnData(form(frame[list("abcd")].to_numpy()), obs, genes)
+    (cells.write_h5ad if path.suffix == ".h5ad" else cells.write_zarr)(path)
 
 
 def columns_of(frame):

@@ -107,14 +107,14 @@ def test_an_absent_library_names_its_extra(file, library, extra, tmp_path, monke
 
 
 @pytest.mark.parametrize("start", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\x80\x05\x95", bytes(500)])
-def test_an_unknown_binary_file_is_called_that(start, tmp_path):
+def test_an_unknown_binary_file_is_refused_with_the_known_endings(start, tmp_path):
     (path := tmp_path / "x.dat").write_bytes(start + np.random.default_rng(0).bytes(3000))
-    with pytest.raises(InputError, match=r"x\.dat is a binary file"):
+    with pytest.raises(InputError, match=r"x\.dat is not utf-8 text.* binary .* \.parquet "):
         open_data(path)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_text_in_another_encoding_is_not_called_binary(encoding, tmp_path):
+def test_text_in_another_encoding_names_the_option(encoding, tmp_path):
     (path := tmp_path / "x.dat").write_text("größe,b\n1,2\n3,5\n", encoding)
     with pytest.raises(InputError, match="--text-encoding"):
         open_data(path)
@@ -163,3 +163,10 @@ def test_a_remote_file(file, write, frame, values, small_blocks, tmp_path):
     url = f"memory://{tmp_path.name}/{file}"
     fsspec.filesystem("memory").put_file(write(file, frame), url)
     assert_array_equal(values(open_data(url, **ROLES)), frame[list("abcd")])
+
+
+@pytest.mark.parametrize("encoding", ["utf-9", "hex"])
+def test_an_unknown_character_set_is_refused(encoding, tmp_path):
+    (path := tmp_path / "t.csv").write_text("1,2\n3,5\n")
+    with pytest.raises(InputError, match=f"--text-encoding: .*{encoding}"):
+        open_data(path, text_encoding=encoding)

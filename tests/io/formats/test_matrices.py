@@ -38,12 +38,11 @@ def like(data, path, tmp_path):
 def test_anndata_parts(name, tmp_path, values, small_blocks, monkeypatch):
     anndata = pytest.importorskip("anndata")
     monkeypatch.setattr(matrix, "MAX_STRIPE_VALUES", 20)
-    with pd.option_context("future.infer_string", False):
-        obs = pd.DataFrame({"sample": pd.Categorical(["T", "B", None, "T"] * 10)})
-        cells = anndata.AnnData(sparse.csr_matrix(X), obs.set_axis([f"c{i}" for i in range(40)]))
-        cells.layers["counts"], cells.obsm["X_pca"] = sparse.csc_matrix(2 * X), DENSE[:, :2] + 1
-        cells.raw = cells[:, :5].copy()
-        (cells.write_h5ad if name == "t.h5ad" else cells.write_zarr)(path := tmp_path / name)
+    obs = pd.DataFrame({"sample": pd.Categorical(["T", "B", None, "T"] * 10)})
+    cells = anndata.AnnData(sparse.csr_matrix(X), obs.set_axis([f"c{i}" for i in range(40)]))
+    cells.layers["counts"], cells.obsm["X_pca"] = sparse.csc_matrix(2 * X), DENSE[:, :2] + 1
+    cells.raw = cells[:, :5].copy()
+    (cells.write_h5ad if name == "t.h5ad" else cells.write_zarr)(path := tmp_path / name)
     parts = {None: DENSE, "counts": 2 * DENSE, "obsm/X_pca": DENSE[:, :2] + 1, "raw": DENSE[:, :5]}
     for var, expected in parts.items():
         data = open_data(path, var=var, label="sample")

@@ -44,6 +44,20 @@ def test_root_reads_only_the_branches_needed(uproot, write, frame, monkeypatch, 
     assert read == {"a", "c", "kind"}
 
 
+def test_an_rntuple_with_a_damaged_count_is_refused(uproot, tmp_path):
+    with uproot.recreate(path := tmp_path / "t.root") as file:
+        file.mkrntuple("t", {"x": np.arange(50) / 7})
+    with uproot.open(path) as file:
+        place = file["t"].footer.cluster_group_records[0].page_list_link.locator
+    whole = path.read_bytes()
+    counts = [at for at in range(place.offset, place.offset + place.num_bytes) if whole[at] == 50]
+    assert len(counts) >= 2  # of the cluster's rows, and of the page's values
+    for at in counts:
+        path.write_bytes(whole[: at + 3] + b"\x7f" + whole[at + 4 :])
+        with pytest.raises(InputError, match=r"t\.root is damaged.*checksum"):
+            open_data(path)
+
+
 def test_root_trees_are_listed(uproot, tmp_path):
     with uproot.recreate(path := tmp_path / "t.root") as file:
         file.mktree("signal", {"x": np.array([1.5, 2])})
@@ -103,12 +117,13 @@ def test_fits_values_are_astropys(tmp_path, any_size):
 def test_hdf5_records_beside_an_array(tmp_path, any_size):
     h5py = pytest.importorskip("h5py")
     fields = [("p", ">f4", (2,)), ("name", h5py.string_dtype()), ("tag", "S3")]
-    rows = np.array([([1, 2], "é", b"x"), ([3, 5], "b", b"y")], fields)
+    rows = np.array([([1, 2], "é", b"x"), ([3, 5], "b", b"y\xfc")], fields)
     with h5py.File(path := tmp_path / "t.h5", "w") as file:
         file["hits"], file["image"] = rows, np.eye(3)
     data = open_data(path, var="hits", id="name", label="tag")
     assert_array_equal(data["features"], [[1, 2], [3, 5]])
-    assert (data["id"].values.tolist(), data["label"].values.tolist()) == (["é", "b"], ["x", "y"])
+    assert data["id"].values.tolist() == ["é", "b"]
+    assert data["label"].values.tolist() == ["x", "y\ufffd"]  # a byte that is not UTF-8
     assert_array_equal(open_data(path, var="image")["features"], np.eye(3))
 
 

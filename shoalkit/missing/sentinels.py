@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from shoalkit.errors import InputError
+from shoalkit.words import first_few
 
 # What instruments, archives and programs customarily write for "no value", with either sign.
 _SIZES = (
@@ -25,6 +26,7 @@ TOLERANCE = 2e-7  # relative; a mark may have been rounded to float32
 MIN_GAP_BELOW, MIN_GAP_ABOVE = 0.5, 2
 HUGE = 1e8  # no measurement equals a sentinel this large by chance
 MAX_ROUNDING = 1e-4  # of a column's spread; a float type that rounds by more is too narrow
+FLOAT32_INTEGERS = 2**24  # float32 holds every integer up to this
 FOLD = 1024  # values that a reduction takes at once, so that NumPy can use vector instructions
 
 
@@ -105,11 +107,12 @@ class Extremes:
             with np.errstate(over="ignore"):
                 text = str(np.float32(mark) if float(np.float32(mark)) == mark else mark)
             text = str(int(mark)) if mark % 1 == 0 and abs(mark) < 2**53 else text
-            shown = ", ".join(f"{names[j]!r} ({far[j]:,} of {self.rows:,})" for j in piled[:8])
-            more = f" and {len(piled) - 8:,} more" if len(piled) > 8 else ""
+            shown = first_few(
+                [f"{names[j]!r} ({far[j]:,} of {self.rows:,})" for j in piled], 8, str
+            )
             raise InputError(
                 f"{text}, a usual mark for missing values, lies far outside the other values in "
-                f"{shown}{more}; pass --na {text} if it means missing, or --not-na {text} if it is "
+                f"{shown}; pass --na {text} if it means missing, or --not-na {text} if it is "
                 "a real value"
             )
 
@@ -134,15 +137,31 @@ def refuse_rounding(low: np.ndarray, high: np.ndarray, names: Sequence[str]) -> 
             )
 
 
+def loses_digits(exact: np.ndarray, rounded: np.ndarray) -> bool:
+    """Whether rounding changed large integers, or values that lie close together far from 0."""
+    if exact is rounded:
+        return False
+    if max(np.fmax.reduce(exact, axis=None), -np.fmin.reduce(exact, axis=None)) > FLOAT32_INTEGERS:
+        large = np.abs(exact) > FLOAT32_INTEGERS
+        if (exact[large] != rounded[large]).any():
+            return True
+    step = max(len(exact) // 64, 1)
+    sample = np.sort(exact[::step], axis=0)  # NaN goes last
+    error = np.fmax.reduce(np.abs(exact[::step] - rounded[::step]), axis=0)
+    last = np.maximum((~np.isnan(sample)).sum(axis=0) - 1, 0)
+    low, lower, upper, high = np.take_along_axis(sample, last * np.c_[[0, 1, 3, 4]] // 4, axis=0)
+    spread = np.where(upper > lower, upper - lower, high - low)
+    return bool(((spread > 0) & (error > MAX_ROUNDING * spread)).any())
+
+
 def refuse_mostly_missing(
     rows: int, incomplete: int, missing: np.ndarray, name: Callable[[int], str]
 ) -> None:
     """Stop if missing values would exclude most rows; `missing` counts them by column."""
     if 2 * incomplete > rows:
         worst = [j for j in np.argsort(-missing, kind="stable") if missing[j] > missing.max() / 10]
-        shares = ", ".join(f"{name(j)!r} ({missing[j] / rows:.0%})" for j in worst[:8])
-        more = f" and {len(worst) - 8} more" if len(worst) > 8 else ""
+        shares = first_few(worst, 8, lambda j: f"{name(int(j))!r} ({missing[int(j)] / rows:.0%})")
         raise InputError(
-            f"missing values would exclude {incomplete:,} of {rows:,} rows, because of {shares}"
-            f"{more}; --drop those columns, fill them in with --encode, or pass --allow-missing"
+            f"missing values would exclude {incomplete:,} of {rows:,} rows, because of {shares}; "
+            "--drop those columns, fill them in with --encode, or pass --allow-missing"
         )
