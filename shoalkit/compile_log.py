@@ -10,14 +10,14 @@ _spent: tuple[float, float | None] = 0.0, None  # seconds so far, and when the c
 
 
 def work_clock() -> float:
-    """Seconds on a clock that stops while a kernel compiles, which says nothing about speed."""
+    """Seconds on a clock that stops during compiling, so that this does not look like slow work."""
     seconds, since = _spent
     return (since or time.perf_counter()) - seconds
 
 
 @contextmanager
 def compiling(recipe: bytes) -> Iterator[None]:
-    """One kernel at a time."""
+    """Stop `work_clock` meanwhile, and record the recipe. The caller holds the compiler's lock."""
     global _spent
     _spent = seconds, since = _spent[0], time.perf_counter()
     try:

@@ -30,7 +30,7 @@ class Features:
     labels: dict[str, np.ndarray] = field(default_factory=dict)
     units: np.ndarray | None = None  # of each feature's values; "" where unknown
     numbered: bool = True  # whether there are no labels, or just a table's 0, 1, 2...
-    separate: bool = False  # whether they are known to be different things, whatever their labels
+    separate: bool = False  # whether they are different quantities, whatever their labels say
     weights: np.ndarray | None = None  # in the squared distance, from the coordinate `area_weight`
 
     @classmethod

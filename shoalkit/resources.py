@@ -26,7 +26,7 @@ def on_login_node() -> bool:
 
 
 def thread_count(requested: int | None = None) -> int:
-    """Resolve `n_jobs`: None is the polite default, -1 every CPU given, -2 all but one."""
+    """Resolve `n_jobs`: -1 is every CPU given, -2 all but one, and None all (8 on a login node)."""
     from dask.system import CPU_COUNT  # honours affinity and cgroup quotas
 
     if requested is None:
@@ -48,7 +48,7 @@ def limit_threads(n_jobs: int | None) -> AbstractContextManager[None]:
 
 
 def single_threaded_blas() -> AbstractContextManager[None]:
-    """For the time that our own threads work, each of which may call BLAS."""
+    """Hold BLAS to one thread while our own threads, each of which may call it, are working."""
     return _limited(1, _native_pools(len(sys.modules)))
 
 
@@ -82,7 +82,7 @@ def _lowest(sizes: list[Any]) -> int:
 
 @lru_cache(maxsize=1)
 def _native_pools(n_modules: int) -> list[_Pool]:
-    """The search for loaded libraries takes milliseconds, so it is repeated only after imports."""
+    """The BLAS pools. Finding them takes milliseconds, so `n_modules` keys a cache on imports."""
     from threadpoolctl import ThreadpoolController
 
     libraries = ThreadpoolController().select(user_api="blas").lib_controllers

@@ -67,7 +67,8 @@ def workers_of(client: Client) -> dict[str, dict[str, Any]]:
 def _frozen(client: Client, workers: dict[str, dict[str, Any]]) -> set[str]:
     """Workers whose heartbeats have stopped, once the others have run out of tasks.
 
-    It takes two looks some time apart, since all seem silent just after the scheduler was paused.
+    A worker must be silent in two calls some seconds apart. Just after the scheduler itself was
+    paused, healthy workers look silent too.
     """
     latest = max((facts["last_seen"] for facts in workers.values()), default=0)
     silent = {a for a, facts in workers.items() if latest - facts["last_seen"] > SILENT_SECONDS}

@@ -12,7 +12,7 @@ from shoalkit.cluster_configs.systems import SYSTEMS
 from shoalkit.errors import ClusterError, InputError
 from shoalkit.resources import memory_bytes, thread_count
 
-# Both are judgements. Threads of one worker wait for its GIL between kernels, and each further
+# Neither is tuned. Threads of one worker wait for its GIL between kernels, and each further
 # worker costs memory and start-up time.
 MAX_SINGLE_THREAD_WORKERS = 4
 MAX_WORKER_THREADS = 8

@@ -148,7 +148,7 @@ class Run:
     def killed(self) -> bool:
         if self.host != socket.gethostname():
             stale = time.time() - self.record.stat().st_mtime > STALE_RECORD_SECONDS
-            # Another site's queue would look empty from here, whatever it holds.
+            # Only a host of the same site can see the run's jobs, and so cancel them.
             return stale and (not self.controller or self.controller == self.system().controller())
         started = _started(self.pid)
         return started is None or abs(started - self.started) > 2

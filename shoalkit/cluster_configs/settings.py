@@ -45,9 +45,8 @@ class Site:
     settings: dict[str, Any]  # by dask-jobqueue's names; sizes in bytes and times in seconds
     dask_config: dict[str, Any]  # the site file's other Dask settings, by dotted name
     chosen: set[str] = field(default_factory=set, compare=False)  # the keys that are not defaults
-    shares: list[dict[str, Any]] = field(
-        default_factory=list
-    )  # each node's settings, if they differ
+    # Each node's settings, if they differ.
+    shares: list[dict[str, Any]] = field(default_factory=list)
 
     def for_slot(self, slot: int) -> Site:
         """The site as the run's job number `slot`, from 0, and its replacements see it."""

@@ -220,7 +220,7 @@ def _jobs(stack: ExitStack, site: Site, dashboard: bool) -> Client:
 
 
 def _check_way_back(run: Run, workers: dict[str, Any]) -> None:
-    """Passes call the workers directly, which a firewall may forbid in this direction alone."""
+    """Check that this host can connect to a worker. A firewall may allow only the reverse."""
     for address in list(workers)[:1]:
         reason = route.failure(address, *map(str, run.key_files))
         if reason and not _leaves(address, workers):
@@ -228,7 +228,7 @@ def _check_way_back(run: Run, workers: dict[str, Any]) -> None:
 
 
 def _leaves(address: str, workers: dict[str, Any]) -> bool:
-    """Whether a worker that does not answer turns out to be on its way out."""
+    """Whether a worker that did not answer has left the cluster a moment later."""
     time.sleep(2 * WORKER_EXIT_SECONDS)
     return address not in workers
 

@@ -17,7 +17,7 @@ from shoalkit.cluster_configs.settings import Site
 from shoalkit.cluster_configs.systems.base import CONFIRMING_REPLIES, BatchSystem
 from shoalkit.errors import ClusterError
 
-# These are judgements: prompt after a change, and light on a controller that all users share.
+# Not tuned. They aim to react soon after a change, with few queries to the shared controller.
 TICK_SECONDS = 0.25
 MAX_POLL_SECONDS = 30.0  # the queue is asked only about jobs without workers, at growing intervals
 MAX_BACK_OFF_SECONDS = 300.0

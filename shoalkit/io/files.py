@@ -31,7 +31,7 @@ from shoalkit.words import first_few, printable
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Scratch = Callable[[], Path]  # gives a folder for temporary files, which it makes on first use
 
-# Table formats whose log says which of a folder's Parquet files count.
+# Table formats whose folders also keep deleted Parquet files, by the name of their log folder.
 LOGS = {"_delta_log": "a Delta Lake", ".hoodie": "an Apache Hudi"}
 
 

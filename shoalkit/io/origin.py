@@ -19,13 +19,18 @@ KEPT = ("source", "columns", "marks", "encoding", "grid", "grid_attrs")
 KEPT_STEPS = ("where", "anomalies", "area_weights")
 CENTERS = "centers_"  # with a variable's name, its centres on their own dimensions
 # Attributes that name other variables, or describe values that centres do not have.
-NOT_INHERITED = ("bounds", "coordinates", "grid_mapping", "cell_measures", "cell_methods")
-NOT_INHERITED += ("ancillary_variables", "formula_terms", "climatology", "actual_range")  # type: ignore[assignment]
+NOT_INHERITED = (
+    *("bounds", "coordinates", "grid_mapping", "cell_measures", "cell_methods"),
+    *("ancillary_variables", "formula_terms", "climatology", "actual_range"),
+)
 
 
 @dataclass
 class Origin:
-    """It travels in the `encoding` of `open_data`'s features, and then with the estimator."""
+    """How some data was read.
+
+    `open_data` puts it in `features.encoding["origin"]`, and a fit copies it to the estimator.
+    """
 
     attrs: dict[str, Any] = field(default_factory=dict)
     climatology: xr.DataArray | None = None
@@ -72,7 +77,7 @@ class Origin:
         return np.atleast_1d(self.attrs.get("grid", {}).get("feature_dim", [])).tolist()
 
     def attached(self, data: xr.Dataset) -> xr.Dataset:
-        """The data, with features that bring this and the data's attributes to an estimator."""
+        """The data, with this origin and the data's attributes in its features' `encoding`."""
         attrs = {key: data.attrs[key] for key in (*KEPT, *KEPT_STEPS) if key in data.attrs}
         data.variables["features"].encoding = {"origin": replace(self, attrs=attrs)}
         return data
@@ -108,7 +113,7 @@ class Origin:
         for i, name in enumerate(names[: shape[0]]):
             attrs = dict(about.get(name, {}))
             title = attrs.get("long_name", name)
-            if "anomalies" in self.attrs:  # which is another quantity than CF's name stands for
+            if "anomalies" in self.attrs:  # CF's standard name is that of the full value
                 title = f"{title} anomaly"
                 attrs.pop("standard_name", None)
             attrs["long_name"] = f"{title} at each cluster's centre"
@@ -136,7 +141,7 @@ class Origin:
     def _replay_grid(self, X: Any) -> Any:
         array = X["features"] if isinstance(X, xr.Dataset) and "features" in X else X
         cuts = "where" in self.attrs and "selected" not in X.coords
-        cuts &= "origin" not in array.encoding  # `open_data` was told which rows are wanted
+        cuts &= "origin" not in array.encoding  # `open_data` has applied the user's own cut
         subtracts = "anomalies" in self.attrs and "anomalies" not in X.coords
         names = self.attrs.get("grid", {}).get("var", [])
         if isinstance(array, xr.Dataset) and names and set(names) <= set(array):

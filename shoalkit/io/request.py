@@ -1,4 +1,4 @@
-"""What is asked of the files that are read together, so that a format can read no more."""
+"""The columns and the part that the user asks for, so that a format can skip the others."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import matplotlib as mpl
 import numpy as np
@@ -49,8 +49,6 @@ STYLE: Any = {
     "legend.frameon": False,
     "legend.fontsize": 9,
 }
-
-P = ParamSpec("P")
 
 
 class Plot(Figure):

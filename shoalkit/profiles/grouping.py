@@ -88,7 +88,7 @@ def take(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def _one_step(rows: np.ndarray, centers: np.ndarray, settings: dict[str, Any]) -> Any:
-    """Run to convergence, a small group's centre would drift into a large group."""
+    """One fuzzy c-means step. With more, a small group's centre would drift into a large group."""
     start = {"n_clusters": len(centers), "k_range": None, "init": centers, "max_iter": 1}
     return FuzzyCMeans(**settings | start).fit(rows)
 

@@ -66,7 +66,7 @@ def _align(found: Profile, stored: xr.Dataset, name: str) -> np.ndarray:
     parts = (stored[part].values for part in ("name", "region", "source", "within"))
     known = [Bottleneck(*b) for b in zip(*parts, strict=True)]
     place = np.full(len(known), -1)
-    # A function is the same one after its lines have moved; a finding is known by its line.
+    # Match by name, region and line first. Functions may then match on any line, as code moves.
     keys: list[Any] = [lambda b: (b.name, b.region, base_name(b.source))]
     keys += [lambda b: (b.name, b.region)] if found.whole is not None else []
     for key in keys:

@@ -1,4 +1,4 @@
-"""Results of earlier releases, brought up to date as they are opened. Nothing else guesses."""
+"""Results of earlier releases, brought up to date as they are opened."""
 
 import json
 
@@ -30,7 +30,7 @@ def migrated(result: xr.Dataset) -> xr.Dataset:
         kind = "profile"
     elif "curves" in result:
         kind = "services"
-    if "shifts" in result:  # its passes stopped by the centres' shift alone
+    if "shifts" in result:  # release 0.1.0 stopped only when the centres' shift fell to `tol`
         converged = result["shifts"].values[-1] <= result.attrs["settings"]["tol"]
         result = result.assign_attrs(converged=bool(converged))
     return result.assign_attrs(kind=kind)

@@ -13,7 +13,7 @@ from shoalkit.features import SPATIAL_DIMS, Features
 from shoalkit.results.migration import migrated
 from shoalkit.results.regimes import is_time
 from shoalkit.results.summary import Summary
-from shoalkit.words import PLACE_DIGITS, as_text, number, to_spacing
+from shoalkit.words import PLACE_DIGITS, as_text, number, plural, to_spacing
 
 EASTWARD = ("lon", "longitude", "rlon", "x")
 MIN_CURVE_POINTS = 4  # fewer read better as a table
@@ -70,7 +70,7 @@ class Result:
 
     @property
     def items(self) -> str:
-        return f"{self.item.removesuffix('s')}s"
+        return plural(self.item)
 
     @cached_property
     def features(self) -> Features:
@@ -83,7 +83,7 @@ class Result:
             return {}
         name = self.attrs.get("grid", {}).get("feature_dim", "feature")
         if (values := self.features.labels.get("feature")) is None:
-            labels = self.features.labels  # which a store gives in any order
+            labels = self.features.labels  # a store may list these in any order
             order = ["variable", *np.atleast_1d(name).tolist(), *sorted(labels)]
             return {dim: labels[dim] for dim in order if dim in labels}
         if name == "feature" and is_time(xr.DataArray(values)):

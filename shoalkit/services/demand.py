@@ -7,7 +7,7 @@ import numpy as np
 
 from shoalkit.errors import InputError
 from shoalkit.resources import parse_seconds
-from shoalkit.services.logs.requests import Columns, Requests
+from shoalkit.services.logs.requests import RequestArrays, Requests
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 WIDTHS: tuple[float, ...] = (
@@ -106,7 +106,7 @@ class Demand:
         earlier, later = (self.between(part, -np.inf, np.inf) for part in parts)
         return earlier, later
 
-    def slices(self) -> Iterator[Columns]:
+    def slices(self) -> Iterator[RequestArrays]:
         return self.requests.between(self.first, np.nextafter(self.last, np.inf))
 
     def starts(self, width: float) -> np.ndarray:

@@ -11,7 +11,8 @@ from shoalkit.errors import InputError
 from shoalkit.services.demand import DAY, FINE_PERIODS, Demand
 from shoalkit.services.rhythms import Rhythms
 
-# From this median number of requests, shapes group as well as counts in the services benchmark.
+# Services are grouped by request counts (`rhythms.py`) if the median one has fewer than this.
+# With more, grouping by the curves' shapes does as well in the services benchmark.
 MIN_SHAPE_REQUESTS = 500
 # Above it, counts decide only if the k found by shape keeps less than this of their held-out gain.
 # In the benchmark, a distinct pattern adds about 9%, and splitting one pattern about 1%.
@@ -33,7 +34,7 @@ def frequent(demand: Demand, least: int) -> np.ndarray:
 def by_counts(
     fitted: SeriesClusterer, curves: np.ndarray, rhythms: Rhythms, thin: bool
 ) -> SeriesClusterer | None:
-    """A model of the groups in `rhythms`, unless those that `fitted` found by shape stand."""
+    """A model of the groups in `rhythms`, or None to keep those that `fitted` found by shape."""
     labels, k = rhythms.labels, rhythms.labels.max() + 1
     same = len({*zip(labels, fitted.labels_, strict=True)}) == k == fitted.n_clusters_
     gains = [score["held_out_gain"] for score in rhythms.k_scores]

@@ -6,7 +6,7 @@ from scipy.ndimage import uniform_filter1d
 from shoalkit.runtime.balance.placement import schedule
 
 # The values are empirical. `python -m benchmarks services` measures their effect.
-SMOOTHING_SHARE = 1 / 24  # curves are averaged over this share of the span, as noise does not recur
+SMOOTHING_SHARE = 1 / 24  # curves are averaged over this share of the span, to remove noise
 PEAK_SHARE = 0.8  # a cluster's peak is the bins in which its demand exceeds this share of its top
 SURGE_SHARE = 0.3  # of all demand, that a hedge shifts to one cluster; better than 0, 0.6 or 0.9
 MAX_EXCHANGE_VALUES = 2**29  # bounds the local search's time, as array values visited

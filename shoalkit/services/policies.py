@@ -65,7 +65,7 @@ class Planner:
         curves = demand.periods(demand.rows(kept), len(kept) + 1, found.daily)[:-1]
         plan[kept] = place(curves, found.labels, speeds, steady, hedge=demand.span < WHOLE_DAY)
         figures, _ = self.compare(demand, {"plan": plan, "least_loaded": simple})
-        # Part of a day says little of the other hours, so only an overload is worth the risk.
+        # A plan from part of a day may fail at other hours, so it is used only to avoid overload.
         needless = demand.span < WHOLE_DAY and figures["least_loaded"]["peak_load"] < 1
         return plans if needless or losses(figures) else plans | {"plan": plan}
 
@@ -91,7 +91,7 @@ class Planner:
         figures, loads = judge.compare(played, moved)
         for row in figures.values() if on == "interleaved" else ():
             row["mean_response"] *= holdout
-        # One bin's peak is noisy, so a higher one is forgiven if more requests were in time.
+        # Peak load is noisy, so a plan with a higher peak is kept if more requests were in time.
         ours, rival = (figures[name]["within_deadline"] for name in ("plan", "least_loaded"))
         departs &= on == "replay" or ours > rival + IN_TIME_MARGIN or not losses(figures)
         summary = {

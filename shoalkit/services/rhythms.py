@@ -17,7 +17,7 @@ from shoalkit.services.demand import DAY, Demand
 # Chosen on the generated logs of `python -m benchmarks services groups`, with seeds below 200.
 PERIODS = 24  # the hours of the day, or equal parts of the log
 MAX_GROUPS = 12
-MAX_COUNT = 150  # busier services are scaled down to this, or each one's quirks would be a group
+MAX_COUNT = 150  # higher counts are scaled down to this, or each busy service would be a group
 MIN_GAIN = 15  # in held-out log-likelihood, for a further group
 MIN_GAIN_SHARE = 0.01  # the same, as a share of the gain so far
 MAX_SERVICES = 1000  # on which the number of groups is chosen
@@ -105,4 +105,4 @@ def _held_out_gain(halves: np.ndarray, k: int, seed: int) -> float:
         shares = model.responsibilities(train) @ model.shares
         expected = test.sum(axis=1, keepdims=True) * (shares - common)
         gains += (test * np.log(shares / common) - expected).sum(axis=0)
-    return float(gains.sum() - gains.max())  # one event that spans both halves is no rhythm
+    return float(gains.sum() - gains.max())  # the best period may be a single event

@@ -15,6 +15,7 @@ import xarray as xr
 from shoalkit.clustering import scores
 from shoalkit.clustering.contingency import Contingency, contingency
 from shoalkit.features import SPATIAL_DIMS
+from shoalkit.io.origin import Origin
 from shoalkit.results import composition
 from shoalkit.results.regimes import regimes
 from shoalkit.results.summary import Summary
@@ -29,7 +30,10 @@ def describe(
     written: xr.Dataset,
     update: tuple[xr.Dataset, xr.Dataset] | None = None,
 ) -> xr.Dataset:
-    """`written` labels `data`. For an update it has all rows; `update` is the old and the new."""
+    """`written` is the drafted store, with the labels of `data`.
+
+    After an update it has the earlier rows too, and `update` is (earlier result, new labels).
+    """
     found: Variables = {}
     earlier, new = update or (None, written)
     if "label" in data or summary.weight:
@@ -38,7 +42,7 @@ def describe(
     if "exemplars" in written:
         with _optional("names for the exemplars"):
             found |= _exemplars(summary, written)
-    if any(str(dim).lower() in SPATIAL_DIMS for dim in _feature_dims(data)):
+    if any(str(dim).lower() in SPATIAL_DIMS for dim in Origin(data.attrs).dims):
         with _optional("persistence"):
             found |= _regimes(summary, written["labels"])
     return xr.Dataset(found)
@@ -63,12 +67,8 @@ def describe_stability(
 def _optional(what: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # which is no reason to lose the fit
+    except Exception as error:  # the fit is still published, with a warning
         warnings.warn(f"no {what}: {cause(error)}", stacklevel=2)
-
-
-def _feature_dims(data: xr.Dataset) -> list[str]:
-    return np.atleast_1d(data.attrs.get("grid", {}).get("feature_dim", [])).tolist()
 
 
 def _classes(

@@ -92,7 +92,7 @@ class Outputs:
             elif self.table and rows is not None:
                 read = None if self.to.update else attrs  # an update's rows include earlier ones
                 export.export(self.table.draft, rows, id_name, self.table.output, columns, read)
-            # The table goes first, since an update that is in place cannot be repeated for it.
+            # The table goes first: once an update is published, a rerun would not export it.
             if self.table and self.keeps_store:
                 self.table.publish()
         except Exception as error:

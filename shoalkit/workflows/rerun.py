@@ -26,7 +26,7 @@ INPUT_OPTIONS = ("servers", "replay")
 
 @dataclass
 class RunRecord:
-    """The hidden file `.NAME.job`. It serves the workspace as its `OutputLog`."""
+    """The hidden file `.NAME.job`. It implements `workspace.OutputLog`."""
 
     path: Path
     settings: dict[str, Any]
@@ -113,7 +113,7 @@ def run_unless_current(
                 "To do so, pass --restart and --overwrite."
             )
         summary = command(record)
-        # An update that adds nothing writes no store, and so cannot vouch for it.
+        # An update that added nothing wrote no store, so it is not recorded as finished.
         if output.name in record.outputs:
             record.save(summary)
     return summary

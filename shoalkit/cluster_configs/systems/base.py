@@ -19,7 +19,7 @@ from shoalkit.errors import ClusterError
 
 COMMAND_TIMEOUT_SECONDS = 120  # above the 100 s at which slurm.conf(5) warns of MessageTimeout
 CANCEL_TIMEOUT_SECONDS = 60  # twice SLURM's default KillWait
-# These are judgements. A controller that restarts or fails over can answer with an empty list.
+# These are not tuned. A controller that restarts or fails over can answer with an empty list.
 CONFIRMING_REPLIES = 2  # in a row, before a job that is not listed counts as ended
 RETRY_SECONDS = 5  # between requests to cancel the same job
 MAX_FAILED_REPLIES = 5  # while cancelling; then the run's record is left for `cluster clean`

@@ -14,7 +14,7 @@ from shoalkit.cluster_configs.systems import base
 from shoalkit.errors import ClusterError
 
 ENDED = r"Unknown Job|has finished|invalid (for )?state"  # what qstat and qdel say of such a job
-BRIEF_TIMEOUT_SECONDS = 15  # a judgement; for commands that we can repeat or do without
+BRIEF_TIMEOUT_SECONDS = 15  # not tuned; for commands that we can repeat or do without
 
 
 class Pbs(base.BatchSystem):

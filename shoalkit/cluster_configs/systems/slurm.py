@@ -15,7 +15,7 @@ from shoalkit.errors import ClusterError, InputError
 ENDED = r"BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF|PREEMPTED|TIMEOUT"
 # Variables that would hide our jobs from squeue and scancel, or make them ask for confirmation.
 QUERY_VARIABLES = ("SQUEUE_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS")
-# Those that suit no worker job: they make sbatch wait or submit an array, or split the log.
+# Removed before submitting, as they make sbatch wait or submit an array, or split the log.
 UNFIT_VARIABLES = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR")
 
 

@@ -1,8 +1,8 @@
-"""Lloyd steps on small batches of a sample, for clusters that can slide past each other.
+"""Mini-batch Lloyd steps on a sample, for fits with more clusters than real groups.
 
-With more clusters than real groups, exact passes soon stop in one of many shallow dips. Steps on
-batches are cheap, and their noise carries the centres out of those dips. Averaging the last steps
-then takes the noise out again.
+Exact passes then soon stop in one of many shallow local minima. Steps on batches are cheap, and
+their noise carries the centres out of those minima. Averaging the centres of the last third of
+the steps takes the noise out again.
 """
 
 from dataclasses import replace
@@ -24,10 +24,10 @@ from shoalkit.runtime.data.blocks import Block, frozen
 
 # Tuned on the stand-ins of benchmarks/default_fit.py.
 BATCH_ROWS_PER_CLUSTER, MIN_BATCHES = 550, 3
-TRIAL_PASSES = 8  # centres that settle within so many exact passes have nowhere to slide
+TRIAL_PASSES = 8  # if exact passes converge within this many, no batches are tried
 SWEEPS = 16  # through the sample, at an effort of 1
 MOMENTUM = 0.7  # less than on exact passes, as it also builds up noise
-DAMPING_ROWS = 30  # a cluster with so few rows in a batch takes half a step
+DAMPING_ROWS = 30  # a centre with n rows in a batch moves n / (n + this) of the way to their mean
 
 
 def suits_annealing(n: int, k: int) -> bool:

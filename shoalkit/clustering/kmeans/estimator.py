@@ -37,7 +37,7 @@ from shoalkit.runtime.tasks import Tasks
 # Tuned on benchmarks/default_fit.py. Work is in multiply-adds for one step on the sample.
 FINALISTS = 3  # of the swarm's members, compared on more rows than it searched
 MIN_THREADED_WORK = 200_000  # below this, moves mostly hold the GIL and threads slow them
-ROUGH_CLUSTERS = 20  # that decide what trimming spares the search for k
+ROUGH_CLUSTERS = 20  # with automatic k, the centres that pick the outliers before k is chosen
 
 
 @with_settings
@@ -232,7 +232,7 @@ class KMeans(PeerSettings, Incremental):
         if not (count := int(self.trim * fit.stats.n_usable + 1e-9)):
             super()._fit(fit, data)
             return
-        # The search must not see the outliers, so rough centres decide what it is spared.
+        # Outliers would attract centres in the search, so rough centres trim them before it.
         spread, scanner = np.sqrt(fit.stats.variance), self._scanner(data, fit.seed)
         scale = 1 / np.where(spread > 0, spread, 1) if self.standardize else np.ones_like(spread)
         rough, k = self._scaled(fit, scale), self._k_bounds()[1] or ROUGH_CLUSTERS
@@ -335,8 +335,8 @@ class KMeans(PeerSettings, Incremental):
             return fit.converge(lloyd_step, centers)
         if not fit.worth_a_pass(k, seen):
             return Passes(centers, np.empty(0))
-        # Rounds take over relocation from a search that was cut, or that saw fewer rows. They
-        # would undo the groups that chose k.
+        # Shortlist rounds relocate centres, which is needed if the swarm was cut short or saw only
+        # a sample. With automatic k they are skipped, as they could merge the groups it found.
         relocates = self.init not in ("k-means++", "random") and self._swarm.relocate
         searched = hasattr(self, "search_history_") and not self.search_cut_ and seen == fit.n_rows
         if (

@@ -56,7 +56,7 @@ class Incremental(CenterClusterer):
                 "a trimmed fit cannot be added to, as it needs all rows at once", "trim"
             )
         if not self.__sklearn_is_fitted__():
-            # The first rows count once, and as a sample of themselves rather than as centres.
+            # Fit to get centres, then forget the rows: the update below adds them to the coreset.
             self._learn(X, sample_weight)
             self.coreset_, self.coreset_weights_ = self.coreset_[:0], self.coreset_weights_[:0]
             self.sizes_, self.n_samples_, self.n_skipped_ = 0 * self.sizes_, 0, 0

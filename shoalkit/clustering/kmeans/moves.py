@@ -155,6 +155,7 @@ class Forager:
         settings, rng = self.settings, self.rng
         if settings.relocate:
             tries = min(settings.n_try, len(self.here.centers) // 2)  # k limits the distinct tries
+            # `any` would stop at the first success, and all tries are wanted.
             return sum(self._try(self._relocated(depth)) for _ in range(tries)) > 0
         low, high = self.here.sample.bounds
         for _ in range(settings.n_try):

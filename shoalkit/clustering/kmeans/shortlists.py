@@ -38,9 +38,9 @@ from shoalkit.runtime.data.blocks import Block, frozen
 
 # Tuned on the tokens, the patches and the mixture of benchmarks/large_k.py.
 MIN_CLUSTERS = 12  # with fewer, a list would hold nearly all
-# Rounds suit small clusters, where Hartigan's rule matters, and many, where a step is far cheaper
-# than a full pass: up to this many rows a cluster for each cluster, and in all.
-MAX_ROWS_PER_CLUSTER = 16, 8192
+# Rounds suit small clusters, where Hartigan's rule matters, and large k, where a step is far
+# cheaper than a full pass. They are used if n / k <= min(MAX_SIZE_OVER_K * k, MAX_SIZE).
+MAX_SIZE_OVER_K, MAX_SIZE = 16, 8192
 BREATH_SHARE = 0.1  # of the clusters, split and dropped in one breath
 BREATH_STEPS = 4  # before the splits, and again before the drops
 MAX_BREATHS, MAX_STEPS = 12, 40  # in a round, and after its last breath
@@ -48,7 +48,7 @@ MAX_BREATHS, MAX_STEPS = 12, 40  # in a round, and after its last breath
 # the centre went straight for the row.
 DRIFT_SHARE = 0.3
 STEP_CENTERS = 64  # a step takes about as long as a full pass with this many centres
-OPENING_WEIGHT = 0.05  # of what the first round saves before it breathes
+OPENING_WEIGHT = 0.05  # the first round's saving before its first breath counts this much
 NO_GAIN = 1e-7  # a smaller share of the cost is float32's rounding
 SPLIT_RADII = 0.05  # how far apart a cluster's halves start
 
@@ -116,8 +116,7 @@ def _empty_sums(k: int, d: int) -> np.ndarray:
 
 
 def suits_shortlists(n: int, k: int) -> bool:
-    each, most = MAX_ROWS_PER_CLUSTER
-    return k >= MIN_CLUSTERS and n / k <= min(each * k, most)
+    return k >= MIN_CLUSTERS and n / k <= min(MAX_SIZE_OVER_K * k, MAX_SIZE)
 
 
 def shortlist_rounds(fit: CenterFit, centers: np.ndarray) -> Passes:
@@ -138,8 +137,8 @@ def _one_round(fit: CenterFit, centers: np.ndarray, number: int) -> tuple[np.nda
 class Round:
     """Starts from `centers`, in the rows' units.
 
-    `best` holds the k best centres so far, which have `saved` so much of about `cost`;
-    `opening` of that came before the first breath.
+    `best` holds the k best centres so far. `cost` is the objective after the first step, `saved`
+    is how far `best` has lowered the objective, and `opening` is `saved` before the first breath.
     """
 
     def __init__(

@@ -10,7 +10,7 @@ from typing import Any
 from shoalkit.clustering.base.center_fit import CenterFit
 
 MIN_SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER = 16_000, 200
-MIN_COMPONENTS, MAX_COMPONENTS = 10, 100  # k of them within these; the most if k is open
+MIN_COMPONENTS, MAX_COMPONENTS = 10, 100  # k components, clipped to these; 50 for automatic k
 
 
 def sample_size(k: int | None) -> int:
@@ -22,5 +22,5 @@ def sketch_model(unfitted: Any, fit: CenterFit, k: int | None) -> Any:
     rows, scale = fit.stats.sample, fit.frame.scale / fit.frame.unit
     wanted = min(max(k or MAX_COMPONENTS // 2, MIN_COMPONENTS), MAX_COMPONENTS, *rows.shape)
     unfitted.set_params(pca=wanted, feature_weights=scale**2, random_state=fit.seed)
-    with warnings.catch_warnings(action="ignore"):  # what matters is said of the fit on all rows
+    with warnings.catch_warnings(action="ignore"):  # the fit on all rows gives its own warnings
         return unfitted.fit(rows, sample_weight=fit.stats.sample_weights)

@@ -27,8 +27,8 @@ from shoalkit.runtime.tasks import Tasks
 MIN_RELATIVE_ENTROPY = 1e-9  # closer members differ by rounding alone, and count as copies
 # At an effort of 1: the members, and their generations. Tuned on benchmarks/search.py.
 SIZE, GENERATIONS = 3, 2
-# Extra effort starts past so many centres and below so many rows a cluster. It is at most this
-# factor, and keeps a step's multiply-adds times that factor within the last number.
+# Many small clusters scale the effort by min((k - FEW_CENTERS) / 2, FEW_ROWS_PER_CLUSTER * k / n),
+# up to MAX_EXTRA. That factor times a step's multiply-adds stays within MAX_EXTRA_WORK.
 FEW_CENTERS, FEW_ROWS_PER_CLUSTER, MAX_EXTRA, MAX_EXTRA_WORK = 6, 250, 6, 20_000_000
 
 Found = tuple[np.ndarray, float]
@@ -52,7 +52,7 @@ def swarm_search(
 ) -> Population:
     """Search the sample that `tasks` shares. `known` centres join the first members."""
     extra = _extra_effort(tasks.shared, k)
-    crowd = extra ** (0.3 / sqrt(max(effort, 1)))  # a high effort has members enough
+    crowd = extra ** (0.3 / sqrt(max(effort, 1)))  # adds fewer members at a high effort
     size = settings.size or population_size(SIZE, effort * crowd)
     generations = settings.generations
     if generations is None:
@@ -103,7 +103,7 @@ def _start(
 def _advance(settings: Swarm, scatter: float, generation: Generation, swarm: Population) -> None:
     size = len(swarm.costs)
     turns = [_Turn(i, False, swarm.failures[i] >= settings.limit) for i in range(size)]
-    if "onlooker" in settings.moves and swarm.agreement() < 1:  # or there is nothing to choose
+    if "onlooker" in settings.moves and swarm.agreement() < 1:  # some members differ
         criterion = np.maximum(scatter - swarm.costs, 0) / swarm.costs
         odds = criterion - settings.pressure * criterion.min() + 1e-12 * (1 + criterion.max())
         chosen = generation.stream().choice(size, size // 2, p=odds / odds.sum())

@@ -11,9 +11,9 @@ from shoalkit.clustering.prepare.frame import Frame
 
 # Centres from m rows a cluster cost about 1 / m more than those from all rows.
 ROWS_PER_CLUSTER, MIN_ROWS_PER_CLUSTER, MIN_ROWS, MAX_VALUES = 1000, 100, 20_000, 2**23
-# The whole search is repeated once the weight has grown by this factor, or the cost by that.
+# The search is repeated once the total weight, or the cost, has grown by its factor since the last.
 SEARCH_AT_WEIGHT, SEARCH_AT_COST = 1.05, 1.05
-MIN_GAIN_TO_REDRAW = 1e-3  # of the cost; for less, the clusters that users know are kept
+MIN_GAIN_TO_REDRAW = 1e-3  # of the cost; a new search that saves less is discarded
 
 
 @dataclass
@@ -28,7 +28,7 @@ def absorb(
     earlier: Coreset, fit: Fit, centers: np.ndarray, scale: np.ndarray, number: int
 ) -> Coreset:
     """The coreset of the earlier rows and the fit's. `number` tells this batch from the others."""
-    # A column that the metric ignores must still come through, for the centres' sake.
+    # A column of weight 0 gets a tiny scale, so that its values survive to give the centres.
     scale = np.where(scale > 0, scale, scale.max() * 2.0**-30)
     frame, (k, d) = Frame.around(centers, scale), centers.shape
     capacity = min(

@@ -68,7 +68,7 @@ def _on_grid_of(first: xr.Dataset, part: xr.Dataset) -> xr.Dataset:
         ours, theirs = first.indexes[dim], part.indexes[dim]
         if len(ours) != len(theirs) or ours.equals(theirs) or not ours.is_unique:
             continue
-        if len(ours) == 1 and is_time(dim):  # no spacing says how near is the same
+        if len(ours) == 1 and is_time(dim):  # one time has no spacing to judge rounding by
             continue
         places = Features.of_columns(ours).find(Features.of_columns(theirs))
         if (places >= 0).all():

@@ -83,6 +83,22 @@ def described(
     samples = dims[1:] if turned else dims[:-1]
     sizes, finder = dict(zip(dims, matrix.shape, strict=True)), Finder(beside)
     arrays, axes, roles = {"features": matrix}, {"features": dims}, {}
+
+    def add(key: str, name: str, option: str) -> None:
+        values = np.asarray(load(name))
+        values = values.ravel() if values.size in values.shape else values
+        if values.shape != tuple(sizes[dim] for dim in samples[: values.ndim]):
+            raise InputError(
+                f"--{option}: {name!r} has the shape {values.shape}, but the features have "
+                f"{matrix.shape}; --feature-dim 0 takes each of their columns as a row",
+                option,
+            )
+        if values.dtype.kind == "S":
+            values = np.strings.decode(values, "utf-8", "replace")
+        if values.dtype.kind in "OU":
+            values = values.astype(np.dtypes.StringDType())
+        arrays[key], axes[key] = from_memory(values), samples[: values.ndim]
+
     for role in ROLES:
         given = getattr(request.options, role)
         if given is None:
@@ -94,27 +110,11 @@ def described(
                 only = listed(beside, 40)
                 raise InputError(f"--{role}: {source.name} has no column {given!r}, only {only}")
         if name is not None:
-            values = np.asarray(load(name))
-            values = values.ravel() if values.size in values.shape else values
-            if values.shape != tuple(sizes[dim] for dim in samples[: values.ndim]):
-                raise InputError(
-                    f"--{role}: {name!r} has the shape {values.shape}, but the features have "
-                    f"{matrix.shape}; --feature-dim 0 takes each of their columns as a row"
-                )
             # The matrix has the name "features", which a column may not share.
-            roles[role] = key = "Features" if name == "features" else name
-            values = (
-                values.astype(np.dtypes.StringDType()) if values.dtype.kind in "OSU" else values
-            )
-            arrays[key], axes[key] = from_memory(values), samples[: values.ndim]
+            roles[role] = "Features" if name == "features" else name
+            add(roles[role], name, role)
     for name in sorted(set(filter(None, map(finder.named, request.tested))) - set(arrays)):
-        values = np.asarray(load(name))
-        values = values.ravel() if values.size in values.shape else values
-        if values.shape != tuple(sizes[dim] for dim in samples[: values.ndim]):
-            raise InputError(f"--where: {name!r} does not have one value for each row", "where")
-        text = values.dtype.kind in "OSU"
-        arrays[name] = from_memory(values.astype(np.dtypes.StringDType()) if text else values)
-        axes[name] = samples[: values.ndim]
+        add(name, name, "where")
     found = Variables.from_arrays(source, arrays, axes)
     if names is not None:
         found.described = found.described.assign_coords({dims[-1]: names})

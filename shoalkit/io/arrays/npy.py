@@ -9,7 +9,7 @@ from shoalkit.io.files import InputFile
 
 
 class _Mapped:
-    """Maps the file anew for each read, so that pages once read do not count as our memory."""
+    """Maps the file anew for each read, so that pages already read leave our resident memory."""
 
     def __init__(self, path: str) -> None:
         array = np.load(path, mmap_mode="r")

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from filelock import FileLock, SoftFileLease
 
-# 524 is the kernel's own ENOTSUPP, which DVS lets out.
+# 524 is the kernel's own ENOTSUPP, which DVS passes on to programs.
 NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
 LEASE_SECONDS = 30.0  # filelock's default; a dead holder on this host is noticed at once
-RENEWALS = 15  # in that time; a second run is refused at the first that it sees
+RENEWALS = 15  # of a lease in that time; a second run gives up as soon as it sees one
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def _layout(name: Any, shape: Sequence[int], dtype: np.dtype) -> dict[str, Any]:
     layout: dict[str, Any] = {"chunks": chunks, "compressors": [*squeeze, Crc32cCodec()]}
     if shards != chunks:
         layout["shards"] = tuple(ceil(s / c) * c for s, c in zip(shards, chunks, strict=True))
-    # To any reader, what was never written must look missing, and not like 0.
+    # A chunk that was never written then reads as missing in any program, and not as 0.
     if name == "labels" or dtype.kind == "f":
         layout["fill_value"] = -1 if name == "labels" else np.nan
     return layout

@@ -22,7 +22,7 @@ from shoalkit.io.output.locks import locked
 
 
 class OutputLog(Protocol):
-    """The outputs of an interrupted run, which do not stand in the way of finishing it."""
+    """A record of what a job has written. A rerun may replace those outputs without --overwrite."""
 
     def wrote(self, output: Path) -> bool: ...
 
@@ -70,7 +70,7 @@ class Workspace:
         """Put the draft in the output's place."""
         self.check()
         if self.output.exists():
-            # The new must be on the disk before the old is given up.
+            # Flush the draft first, so that a power cut cannot lose both outputs.
             for path in filter(Path.is_file, [self.draft, *self.draft.rglob("*")]):
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())

@@ -46,7 +46,7 @@ class ArrowTable(ColumnarTable):
             with self._open(None) as reader:
                 schema = reader.schema
             self.fields = schema.names
-            # Only a batch knows its length, so one column is read: the narrowest in sight.
+            # The metadata has no row counts, so one column is read, of a fixed width if possible.
             flat = [field.name for field in schema if pa.types.is_primitive(field.type)]
             counts = [len(batch) for batch in self._batches((flat or self.fields)[:1])]
             self.starts = [0, *accumulate(counts)]

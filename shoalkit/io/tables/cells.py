@@ -18,8 +18,8 @@ MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NU
 
 MINUS = "\u2212"
 SPACES = " \u00a0\u2009\u202f'\u2019"  # what groups thousands, besides a point or a comma
-# Matches more than can be converted. A column of "12%" thus counts as numeric and is refused with
-# its line, where it would otherwise be left out as text.
+# Also matches forms that cannot be converted, such as "12%". Such a column then counts as numeric
+# and is refused with its line, and is not silently left out as text.
 NUMBER = (
     rf"(?i)[-+{MINUS}]?[$€£]?(?:(?:\d{{1,3}}(?:[,.{SPACES}]\d{{3}})+|\d+)(?:[.,]\d*)?|[.,]\d+|inf|infinity)"
     rf"(?:[ed][-+]?\d+)?(?:[{SPACES}]?[%€])?"
@@ -54,6 +54,8 @@ def matches(words: pa.Array, pattern: str) -> pa.Array:
 
 class BadCell(InputError):
     """A cell that cannot be used. Finding its line is slow, so that waits until it is shown."""
+
+    setting = None
 
     def __init__(self, batch: Batch, name: str, row: int, problem: str) -> None:
         self.batch, self.name, self.row, self.problem = batch, name, int(row), problem

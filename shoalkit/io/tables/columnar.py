@@ -23,7 +23,7 @@ from shoalkit.io.tables.dialect import unique_names
 
 BATCH_VALUES = 2**20  # 8 MB of float64 for each thread
 MAX_READ_BYTES = 2**26  # in formats whose whole records are read, however few fields are wanted
-SCALAR, VARYING, OPAQUE = 0, -1, -2  # in place of the length of a stored column's lists
+SCALAR, VARYING, OPAQUE = 0, -1, -2  # list lengths for: no list, varying lists, unreadable values
 PICK = re.compile(r"(.+)\[(\d+)\]")
 
 # By stored name: Arrow arrays, or NumPy arrays, which may be masked or have a list in each row.
@@ -35,7 +35,7 @@ class ColumnarTable:
     """A format gives its `__init__` the stored columns, and defines `pieces`."""
 
     named = True
-    selective = False  # so wide and slow to survey that only the columns asked for are offered
+    selective = False  # if so, `names` has only the columns asked for, as the rest are slow to read
     divisible = True  # reading may start anywhere, and not only at one of `edges`
 
     def __init__(

@@ -166,7 +166,8 @@ def _by_label(
         return None
     if ((found := fitted.find(new)) >= 0).all():
         return [names[i] for i in found]
-    # Labels of one sort must agree. Release 0.1.0 compared only names.
+    # A missing label is an error if both sides have names, both have coordinates, or any label
+    # matched. For results of release 0.1.0, it is one only if both sides have names.
     alike = named == columns["named"] and not (fitted.numbered or new.numbered)
     strict = alike and named if result.attrs["shoalkit_format"] == 1 else alike or found.max() >= 0
     if strict and not any_width and (named or not (fitted.numbered or new.numbered)):

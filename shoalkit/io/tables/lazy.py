@@ -132,7 +132,7 @@ class _Rows:
         table = self.table
         keys = table.keys(names)
         if isinstance(piece, np.ndarray) and all(piece.dtype[key].kind in "biuf" for key in keys):
-            yield structured_to_unstructured(piece[keys])  # records are rows already
+            yield structured_to_unstructured(piece[keys])  # one copy, with no transposing
             return
         for key, group in groupby(names, lambda name: table.places[name][0]):
             members = list(group)

@@ -47,7 +47,7 @@ class ParquetTable(ColumnarTable):
     def pieces(self, keys: Sequence[str], start: int, stop: int, size: int) -> Iterator[Stored]:
         groups = range(self.starts.index(start), self.starts.index(stop))
         with self._open() as file:
-            # One thread reads a whole file for the others; a part of it is one task of many.
+            # Arrow may use threads on a whole file. Parts are already read in parallel tasks.
             threads = stop - start == self.rows
             for rows in file.iter_batches(size, groups, keys, use_threads=threads):
                 yield {key: rows[key] for key in keys}

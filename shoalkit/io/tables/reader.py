@@ -1,4 +1,4 @@
-"""Tables as a Dataset: streamed, with every column accounted for."""
+"""Streaming tables into a Dataset, with a record of why each column is used or left out."""
 
 import re
 import shutil
@@ -35,7 +35,7 @@ from shoalkit.missing.sentinels import (
 )
 from shoalkit.progress import stage
 
-MAX_THREADS = 8  # one thread reads, and cannot feed more
+MAX_THREADS = 8  # of parsers; the one thread that reads the file cannot keep more of them busy
 MAX_OPEN_COLUMNS = 25_000  # over all threads; work on each column of a batch holds Python's lock
 BLOCK_COPIES = 12  # memory that a thread takes, in sizes of its block of text; an estimate
 MAX_SHRINK = 8  # of a block, to fit the memory limit; smaller ones save little
@@ -273,7 +273,7 @@ class TableReader:
             if self.fitted:
                 return
             raise no_row_passes(self.options.where)
-        if not self.fitted or "marks" in self.fitted.attrs:  # older fits took marks for values
+        if not self.fitted or "marks" in self.fitted.attrs:  # release 0.1.0 did not check
             extremes.refuse_sentinels(numeric, numbers(self.options.not_na))
         if not self.fitted and rows > 1:
             refuse_rounding(extremes.low, extremes.high, numeric)

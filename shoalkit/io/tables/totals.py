@@ -14,8 +14,8 @@ TOTALS = re.compile(
     rb'(?m)(?:^"?All|(?:^|%b)"?(?i:totals?|sum|summe|gesamt)):?"?(?:%b|$)' % (_GAP, _GAP)
 )
 MAX_ERROR = 0.005  # of a sum, since the cells and their total are rounded to a few digits
-# A published total may include rows that are not listed. It may then be off by this share,
-# if it is also several times the largest cell, as no row of data is.
+# A published total may include rows that are not listed. So a cell over MIN_TIMES_LARGEST times
+# its column's largest value counts as the total if it is within MAX_UNLISTED of the sum.
 MAX_UNLISTED, MIN_TIMES_LARGEST = 0.2, 4
 
 

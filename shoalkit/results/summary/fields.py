@@ -58,7 +58,7 @@ class SummaryFields:
     rival: dict[str, float] | None = None
     inertia: float | None = None
     n_iter: int | None = None
-    standardized: bool | None = None  # where that was left to the data
+    standardized: bool | None = None  # only if `standardize` was "auto"
     n_components: int | None = None
     explained_variance: float | None = None
     converged: bool | None = None
@@ -128,7 +128,7 @@ class SummaryFields:
         return "frequency" if self.frequency else "share"
 
     def class_name(self, name: str) -> str:
-        """A bare number would read as a cluster's."""
+        """A numeric class is shown as "label=3", so that it is not taken for cluster 3."""
         return f"{self.label}={name}" if self.label and name.lstrip("-").isdecimal() else name
 
     def main_classes(self, j: int, most: int = MOST_TRAITS) -> list[Trait]:
@@ -151,7 +151,7 @@ def components(count: int, explained: float) -> str:
 
 
 def with_error(value: float | None, error: float | None) -> str:
-    """To two digits of the error."""
+    """Such as "120.0 ± 3.4", with both rounded to two significant digits of the error."""
     if value is None or not error or not 1e-4 <= error < 1e9:
         return " ± ".join(map(number, (value, error) if error else (value,)))
     places = 1 - int(np.floor(np.log10(error)))

@@ -84,7 +84,7 @@ class PageLayout(SummaryFields):
             yield f"They were found on {components(len(shares), shares.sum())}."
         if self.composition and result.k > 1:
             yield from self._most_enriched(self.composition)
-        # With weights, or few classes for many clusters, the count of rows right says little.
+        # Accuracy ignores weights, and is bound to be low with far more clusters than classes.
         if self.agreement and not self.yields and result.k <= 2 * (self.n_classes or result.k):
             right = f"{share(self.agreement['accuracy'])} of the {result.items}"
             yield f"Paired one to one with the known classes, they get {right} right."
@@ -148,7 +148,7 @@ class PageLayout(SummaryFields):
         gaps, center, mean = result.deviations[j], result["centers"][j], result.moments[0]
         traits = []
         main = np.argsort(-np.abs(gaps), kind="stable")[:MOST_TRAITS]
-        if result.map_dims or result.curve_dim:  # the largest gaps would be each other's neighbours
+        if result.map_dims or result.curve_dim:  # one high and one low, not 3 adjacent places
             apart = np.nan_to_num((center - mean) / result.field_spread)
             ends = [
                 i for i, sign in ((apart.argmax(), 1), (apart.argmin(), -1)) if sign * apart[i] > 0

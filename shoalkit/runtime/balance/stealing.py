@@ -105,7 +105,7 @@ def rebalance(
     quarter = history.shape[1] // 4
     lasting = ranked[:, quarter : history.shape[1] - quarter]
     for paces, noise in ((lasting, 1.0), (last, PACE_NOISE)):
-        # Old paces must not undo what the last pass has just moved for good reason.
+        # Stay near the latest pace, so that older ones cannot undo the last pass's moves.
         pace = paces.mean(axis=1).clip(latest / PACE_NOISE, latest * PACE_NOISE)
         fast, slow = (
             np.minimum(paces[:, 0] / noise, latest),

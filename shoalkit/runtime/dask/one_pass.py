@@ -35,8 +35,8 @@ class _Call:
     blocks: list[int]
     began: float = 0.0  # seconds into the pass
     polled: bool = False  # asked for its progress, and yet to answer
-    thieves: list[Worker] = field(default_factory=list)  # for the blocks it is asked to give up
-    reply: Reply | None = None  # held back until it has said which those were
+    thieves: list[Worker] = field(default_factory=list)  # who will get the blocks that it gives up
+    reply: Reply | None = None  # kept until the worker has said which blocks it gave up
 
 
 class Pass:

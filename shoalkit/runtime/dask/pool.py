@@ -21,7 +21,7 @@ from shoalkit.runtime.data.blocks import BlockSource
 from shoalkit.waiting import workers_of
 
 REFRESH_SECONDS = 1.0  # between looks at the scheduler's list of workers
-LISTED_WORKERS_PER_SECOND = 200  # the rate to which Dask holds heartbeats too
+LISTED_WORKERS_PER_SECOND = 200  # slows the refresh on large clusters, as Dask slows heartbeats
 CLOSE_SECONDS = 2.0  # the longest wait for workers to free their blocks
 
 

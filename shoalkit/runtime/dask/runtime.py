@@ -22,7 +22,8 @@ from shoalkit.waiting import await_workers, wait_for
 
 # Both measured over TLS on loopback. The second holds only until a move has been timed.
 ROUND_TRIP_SECONDS, BYTES_PER_SECOND = 0.002, 400e6
-# A pass appears on the dashboard if it lasts this long, and long enough to hide a task a worker.
+# Showing a pass on the dashboard costs a task for each worker. So it is shown only if the last pass
+# took over max(MIN_SHOWN_SECONDS, SHOWN_SECONDS_PER_WORKER * workers).
 MIN_SHOWN_SECONDS, SHOWN_SECONDS_PER_WORKER = 0.5, 1 / 32
 START_POLL_SECONDS, START_GRACE_SECONDS = 0.2, 2.0
 

@@ -16,7 +16,7 @@ from shoalkit.io.tables.columns import Finder
 from shoalkit.services.logs import formats
 from shoalkit.services.options import LogOptions
 
-# Names that are taken without being asked for, best first. None of them names a client.
+# The column names that are recognised by default, best first. None of them identifies a client.
 KEYS = {
     "time": "time timestamp @timestamp ts time_iso8601 time_local datetime date_time StartUTC date",
     "service": "service path url.path uri request.uri request_uri RequestPath url url.original "
@@ -35,7 +35,7 @@ ADDRESS = re.compile(
 
 
 def without_addresses(line: str) -> str:
-    """Messages end up in the logs of batch jobs."""
+    """A line without clients' addresses, for messages that may end up in a batch job's log."""
     return ADDRESS.sub("<address>", line[:300].strip())[:200]
 
 

@@ -18,14 +18,14 @@ MAX_SERVICES = 2**22
 REQUEST_BYTES, SERVICE_BYTES = 400, 500
 
 # Seconds since 1970, the service's number, and the cost.
-Columns = tuple[np.ndarray, ...]
+RequestArrays = tuple[np.ndarray, ...]
 
 
 @dataclass
 class _Run:
     sample: np.ndarray  # some of its times, from the first
     last: float
-    open: Callable[[], Columns]  # files stay closed between uses, as there may be thousands
+    open: Callable[[], RequestArrays]  # files stay closed between uses, as there may be thousands
 
 
 class Requests:
@@ -40,16 +40,15 @@ class Requests:
         self.scratch, self._name_bytes = scratch, 0
         self._run_size = min(RUN_REQUESTS, self.budget.spare // REQUEST_BYTES)
         self._runs: list[_Run] = []
-        self._waiting: list[Columns] = []
+        self._waiting: list[RequestArrays] = []
 
     def add(
         self, times: np.ndarray, codes: np.ndarray, names: list[str], costs: np.ndarray
     ) -> None:
         """`codes` are places in `names`."""
         known, numbers = self.services, np.zeros(len(names), np.int32)
-        for code in np.flatnonzero(
-            np.bincount(codes)
-        ).tolist():  # not the names on unreadable lines
+        used = np.flatnonzero(np.bincount(codes))  # `names` also has those on unreadable lines
+        for code in used.tolist():
             if (name := names[code]) not in known:
                 self._name_bytes += SERVICE_BYTES + 4 * len(name)
             numbers[code] = known.setdefault(name, len(known))
@@ -73,7 +72,7 @@ class Requests:
             run, self._waiting = _in_order(self._waiting), []
             self._keep(run, lambda: run)
 
-    def _keep(self, run: Columns, open: Callable[[], Columns]) -> None:
+    def _keep(self, run: RequestArrays, open: Callable[[], RequestArrays]) -> None:
         step = SAMPLE_STEP if self.count >= self._run_size else 1
         self._runs.append(_Run(run[0][::step].copy(), run[0][-1], open))
 
@@ -81,7 +80,7 @@ class Requests:
         """Times at even steps through the requests."""
         return np.concatenate([run.sample for run in self._runs])
 
-    def between(self, start: float = -np.inf, stop: float = np.inf) -> Iterator[Columns]:
+    def between(self, start: float = -np.inf, stop: float = np.inf) -> Iterator[RequestArrays]:
         """The requests from `start` until before `stop`, in slices of bounded size."""
         cuts = np.quantile(self.sample(), np.linspace(0, 1, len(self._runs) + 1)[1:-1])
         for low, high in pairwise([start, *cuts[(cuts > start) & (cuts < stop)], stop]):
@@ -95,7 +94,7 @@ class Requests:
                 yield _in_order(parts)
 
 
-def _in_order(parts: list[Columns]) -> Columns:
+def _in_order(parts: list[RequestArrays]) -> RequestArrays:
     times, codes, costs = map(np.concatenate, zip(*parts, strict=True))
     if (times[1:] >= times[:-1]).all():
         return times, codes, costs
