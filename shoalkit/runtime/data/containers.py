@@ -11,6 +11,7 @@ from sklearn.utils import check_array
 from shoalkit.dask_internals import has_unordered_shuffle
 from shoalkit.errors import InputError
 from shoalkit.features import Features, default_feature_dim
+from shoalkit.missing.limits import is_instance
 from shoalkit.missing.objects import decoded
 from shoalkit.runtime.data.blocks import working_type
 from shoalkit.runtime.data.pieces import with_known_lengths
@@ -22,31 +23,26 @@ from shoalkit.runtime.start import block_budget, current_client
 Locate = Callable[[Features], np.ndarray | None]
 
 
-def _is(value: Any, module: str, name: str) -> bool:
-    """isinstance, without importing a library that the user does not use."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
 def as_data(X: Any, feature_dim: Any = None, locate: Locate = lambda _: None) -> Data:
     """Take an array, a data frame or an xarray object, with the features that `locate` picks."""
     X = decoded(X)
-    if _is(X, "polars", "LazyFrame"):
+    if is_instance(X, "polars", "LazyFrame"):
         X = X.collect()
     if (
-        _is(X, "polars", "DataFrame")
-        or _is(X, "pyarrow", "Table")
-        or _is(X, "pyarrow", "RecordBatch")
+        is_instance(X, "polars", "DataFrame")
+        or is_instance(X, "pyarrow", "Table")
+        or is_instance(X, "pyarrow", "RecordBatch")
     ):
         import pyarrow
 
         X = pyarrow.table(X).to_pandas()
-    if _is(X, "xarray", "Dataset"):
+    if is_instance(X, "xarray", "Dataset"):
         X = X["features"] if "features" in X else _variables_as_features(X, feature_dim)
         feature_dim = "feature" if "variable" in X.coords and "feature" in X.dims else feature_dim
-    if grid := _is(X, "xarray", "DataArray"):
+    if grid := is_instance(X, "xarray", "DataArray"):
         X = _features_last(X, feature_dim)
         features = Features.of_xarray(X, X.dims[-1])
-    elif _is(X, "pandas", "DataFrame") or _is(X, "dask.dataframe", "DataFrame"):
+    elif is_instance(X, "pandas", "DataFrame") or is_instance(X, "dask.dataframe", "DataFrame"):
         features = Features.of_columns(X.columns)
     else:
         X = _numbers(_bare(X), grid)
@@ -92,7 +88,7 @@ def as_trajectories(parts: Any, feature_dim: Any, locate: Locate) -> Data:
 
 def for_each_row(data: Data, values: Any, name: str) -> Any:
     """One number for each row, such as a weight, lined up with `data.rows()`."""
-    if _is(values, "xarray", "DataArray") and data.labelled is not None:
+    if is_instance(values, "xarray", "DataArray") and data.labelled is not None:
         import xarray
 
         grid = data.labelled.isel({data.labelled.dims[-1]: 0}, drop=True)
@@ -105,8 +101,8 @@ def for_each_row(data: Data, values: Any, name: str) -> Any:
         values = np.concatenate(values)
     shape = data.array.shape[:-1]
     values = decoded(values)
-    values = _bare(values.data if _is(values, "xarray", "DataArray") else values)
-    if _is(values, "dask.array", "Array"):
+    values = _bare(values.data if is_instance(values, "xarray", "DataArray") else values)
+    if is_instance(values, "dask.array", "Array"):
         values = with_known_lengths(values, current_client(), block_budget(None))
         values = values if data.lazy else values.compute()
     else:
@@ -152,7 +148,7 @@ def _features_last(X: Any, feature_dim: Any) -> Any:
 
 def _bare(X: Any) -> Any:
     """Frames as NumPy or Dask arrays."""
-    if _is(X, "dask.dataframe", "DataFrame") or _is(X, "dask.dataframe", "Series"):
+    if is_instance(X, "dask.dataframe", "DataFrame") or is_instance(X, "dask.dataframe", "Series"):
         array = X.astype(_frame_type(X)).to_dask_array()
         if has_unordered_shuffle(array):
             raise InputError(
@@ -161,7 +157,7 @@ def _bare(X: Any) -> Any:
                 "rows; fix the order first with `frame = frame.persist()`"
             )
         return array
-    if _is(X, "pandas", "DataFrame"):
+    if is_instance(X, "pandas", "DataFrame"):
         return X.to_numpy(_frame_type(X), na_value=np.nan)
     return X
 
@@ -184,12 +180,12 @@ def _frame_type(frame: Any) -> np.dtype:
 
 
 def _numbers(array: Any, grid: bool) -> Any:
-    lazy = _is(array, "dask.array", "Array")
+    lazy = is_instance(array, "dask.array", "Array")
     if is_sparse(array):
         array = (
             array.rechunk({1: -1}) if lazy else SparseRows.of(array) if array.ndim == 2 else array
         )
-    elif _is(
+    elif is_instance(
         sys.modules["dask.array"].utils.meta_from_array(array) if lazy else array,
         "sparse",
         "SparseArray",

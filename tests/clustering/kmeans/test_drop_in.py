@@ -12,7 +12,7 @@ from shoalkit import InputError, KMeans, MiniBatchKMeans
 from shoalkit.clustering.base.stored import from_dataset
 from shoalkit.workflows.demo import mixture
 
-X, TRUTH = make_blobs(1500, 4, centers=12, cluster_std=2, random_state=0)
+X, _ = make_blobs(1500, 4, centers=12, cluster_std=2, random_state=0)
 
 
 @pytest.mark.parametrize("peer", [sklearn.cluster.KMeans, sklearn.cluster.MiniBatchKMeans])
