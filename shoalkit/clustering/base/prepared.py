@@ -14,20 +14,20 @@ from shoalkit.clustering.base.estimator import Clusterer, with_settings
 from shoalkit.clustering.base.first_pass import NoUsableRows, Scanner, Statistics
 from shoalkit.clustering.prepare.columns import Columns, measure_columns
 from shoalkit.clustering.prepare.directions import unit_rows
-from shoalkit.clustering.prepare.pca import principal_components, start_rows
+from shoalkit.clustering.prepare.pca import principal_components, start_rows, working_bytes
 from shoalkit.clustering.prepare.preparation import Preparation
 from shoalkit.clustering.prepare.scale import column_scale, refuse_rounded_integers
 from shoalkit.clustering.prepare.weights import check_weights
 from shoalkit.errors import InputError
 from shoalkit.features import Features
 from shoalkit.progress import stage
-from shoalkit.resources import limit_threads, single_threaded_blas
+from shoalkit.resources import limit_threads, memory_bytes, single_threaded_blas
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block, frozen
 from shoalkit.runtime.data.rows import Data
 from shoalkit.runtime.data.sparse import MAX_DENSIFIED_COLUMNS, dense, is_sparse
 from shoalkit.runtime.mapped import MappedRuntime, RowMap
-from shoalkit.runtime.start import block_budget
+from shoalkit.runtime.start import BLOCK_SHARE, block_budget, start_runtime
 
 MAX_GATHERED_BYTES = 2**27  # of projected lazy rows; so few are quicker to fit in this process
 
@@ -71,6 +71,13 @@ class PreparedClusterer(Clusterer):
         if stays_sparse(data):  # which keep no labels, so that sums are best taken in one pass
             view.sparse, view.max_result_bytes = True, 2**26
         return view
+
+    def _start(self, rows: Any, weights: Any) -> Runtime:
+        limit = self.memory_limit
+        if limit and self.pca and not hasattr(self, "components_"):  # leave room to find them
+            needed = working_bytes(self.pca, rows.shape[1], rows.dtype.itemsize) / BLOCK_SHARE
+            limit = int(max(memory_bytes(limit) - needed, memory_bytes(limit) / 4))
+        return start_runtime(rows, weights, self.n_jobs, limit)
 
     @contextmanager
     def _read(self, data: Data, weights: Any, seed: int) -> Iterator[tuple[Runtime, Statistics]]:

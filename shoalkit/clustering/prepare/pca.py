@@ -26,6 +26,7 @@ MAX_BASIS_VALUES = 2**25  # past this, the basis is cut back to the best directi
 # afford convergence; large ones stop at about the accuracy of scikit-learn's randomised solver.
 SMALL_VALUES, SMALL_TOL, LARGE_TOL = 2**25, 1e-7, 2e-3
 MAX_PASSES = 100
+HELD_RESULTS = 24  # blocks' results that wait for their neighbours, and the basis; measured
 # The rows that start it: for each direction, and at most. These keep their cost below a pass's.
 START_ROWS_EACH, MAX_START_ROWS, MAX_START_VALUES = 8, 512, 2**24
 
@@ -45,6 +46,13 @@ def start_rows(wanted: float, d: int) -> int:
     """How many rows to keep, from which the iteration for wide rows starts."""
     size = block_size(wanted)
     return max(size, min(START_ROWS_EACH * size, MAX_START_VALUES // d, MAX_START_ROWS))
+
+
+def working_bytes(wanted: float, d: int, itemsize: int) -> int:
+    """About what finding the components holds at once, beside the blocks."""
+    if d <= MAX_COVARIANCE_COLUMNS:
+        return HELD_RESULTS * d * d * 8
+    return (2 * start_rows(wanted, d) + HELD_RESULTS * block_size(wanted)) * d * itemsize
 
 
 def principal_components(
@@ -86,8 +94,8 @@ def _lanczos(
     d, size, dtype = runtime.n_columns, block_size(wanted), runtime.dtype
     tol = SMALL_TOL if columns.n_rows * d <= SMALL_VALUES else LARGE_TOL
     # Rows already lean towards the leading components, which saves a pass. Noise adds the rest.
-    rows, usable = unit.scaled(columns.rows)
-    if len(rows := rows[usable]) > size:  # and their own components lean further
+    rows = _usable(*unit.scaled(columns.rows))
+    if len(rows) > size:  # and their own components lean further
         rows = eigh(rows @ rows.T)[1][:, -size:].T @ rows
     fresh = stream(seed, "pca").standard_normal((size, d), dtype) * (columns.variance > 0)
     fresh = fresh.astype(dtype)
@@ -148,6 +156,10 @@ def _weighted(unit: Preparation, block: Block) -> np.ndarray:
     rows, usable = unit.scaled(block.rows)
     if block.weights.size:
         rows = rows * np.sqrt(block.weights).astype(rows.dtype)[:, None]
+    return _usable(rows, usable)
+
+
+def _usable(rows: np.ndarray, usable: np.ndarray) -> np.ndarray:
     return rows if usable.all() else rows[usable]
 
 
