@@ -68,7 +68,7 @@ def principal_components(
     # Scaled to a total scatter of 1, the sums are safe in float32.
     unit = Preparation(steps.mean, steps.fills, steps.scale / np.sqrt(total or 1))
     if d <= MAX_COVARIANCE_COLUMNS and not columns.sparse:
-        scatter = runtime.reduce_in_order("covariance", partial(_scatter, unit), add)
+        scatter = runtime.reduce_in_order("covariance", partial(_scatter, unit), add).astype(float)
         shares, axes = eigh(
             scatter, subset_by_index=[d - int(wanted), d - 1] if wanted >= 1 else None
         )
@@ -165,7 +165,7 @@ def _usable(rows: np.ndarray, usable: np.ndarray) -> np.ndarray:
 
 def _scatter(unit: Preparation, block: Block) -> np.ndarray:
     rows = _weighted(unit, block)
-    return (rows.T @ rows).astype(np.float64)
+    return rows.T @ rows
 
 
 def _times_scatter(runtime: Runtime, unit: Preparation, sparse: bool) -> np.ndarray:
