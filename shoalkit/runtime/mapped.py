@@ -28,6 +28,7 @@ class MappedRuntime(Runtime):
         return self._base.reduce(name, partial(_mapped, self._function, self._token, work), merge)
 
     def expect(self, passes: float) -> None:
+        super().expect(passes)
         self._base.expect(passes)
 
     @property
