@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 from distributed import Security
 
+from shoalkit import tls
 from shoalkit.cluster_configs import route
 from shoalkit.cluster_configs.settings import LAUNCHERS, Site
 from shoalkit.cluster_configs.systems.base import BatchSystem
@@ -99,6 +100,10 @@ class Run:
         return Path(self.keys, "route.py")
 
     @property
+    def tls_script(self) -> Path:
+        return Path(self.keys, "shoalkit_tls.py")
+
+    @property
     def environment(self) -> Path:
         """A private file, since `qsub -V` would show the variables to whoever runs qstat."""
         return Path(self.keys, "environment.sh")
@@ -121,6 +126,7 @@ class Run:
             texts = security.tls_worker_cert, security.tls_worker_key
             contents = dict(zip(self.key_files, texts, strict=True))
             contents[self.route_script] = Path(route.__file__).read_text()
+            contents[self.tls_script] = Path(tls.__file__).read_text()
             if not system.passes_environment:
                 contents[self.environment] = exported_environment()
             for path, text in contents.items():

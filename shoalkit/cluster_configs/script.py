@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import dask
+
 from shoalkit.cluster_configs.jobqueue import render
 from shoalkit.cluster_configs.processes import ONE_THREAD
 from shoalkit.cluster_configs.runs import Run
@@ -59,6 +61,12 @@ def _worker_arguments(site: Site, run: Run) -> list[str]:
     certificate, key = (shlex.quote(str(path)) for path in run.key_files)
     arguments = ["--protocol tls", f"--tls-ca-file {certificate} --tls-cert {certificate}"]
     arguments += [f"--tls-key {key}", "--no-dashboard --dashboard-address 127.0.0.1:0"]
+    for option, process in {"--preload": "worker", "--preload-nanny": "nanny"}.items():
+        # The option overrides Dask's setting, so the user's own modules are named too.
+        setting = f"distributed.{process}.preload"
+        own = site.dask_config.get(setting, dask.config.get(setting, None)) or []
+        for module in [run.tls_script, *([own] if isinstance(own, str) else own)]:
+            arguments.append(f"{option} {shlex.quote(str(module))}")
     if site["walltime"]:
         # The worker's clock starts after the prologue; SECONDS is what that took.
         seconds, stagger = lifetime(site["walltime"])

@@ -27,10 +27,10 @@ from shoalkit.cluster_configs.runs import Run, clean
 from shoalkit.cluster_configs.script import job_script
 from shoalkit.cluster_configs.settings import Site, load_site
 from shoalkit.cluster_configs.supervisor import BLOCKED_ADVICE, JobSupervisor
-from shoalkit.dask_internals import contain_tls_errors
 from shoalkit.errors import ClusterError, InputError
 from shoalkit.progress import stage
 from shoalkit.resources import thread_count
+from shoalkit.tls import contain_tls_errors
 from shoalkit.waiting import WaitPolicy, set_wait_policy, wait_for
 
 # Sampling that only the dashboard shows, and that takes the GIL from the workers' threads.
@@ -160,7 +160,7 @@ def _local(stack: ExitStack, site: Site, dashboard: bool) -> Client:
             security=True,
             silence_logs=logging.ERROR,
             scheduler_kwargs=options,
-            preload=[*dask.config.get("distributed.worker.preload"), set_up],
+            preload=[*dask.config.get("distributed.worker.preload"), "shoalkit.tls", set_up],
             # Also for workers that are added or restarted later.
             config=dask.config.merge(dask.config.config),
         )

@@ -185,3 +185,11 @@ def test_writing_a_script_leaves_the_dask_configuration_alone():
     before = dask.config.merge(dask.config.config)
     script("slurm")
     assert dask.config.config == before
+
+
+def test_workers_preload_the_tls_repair_and_the_user_s_own_modules():
+    with dask.config.set({"distributed.worker.preload": ["theirs"]}):
+        words = script("slurm").split()
+    repair, own = (words[i + 1] for i, word in enumerate(words) if word == "--preload")
+    assert (Path(repair).name, own) == ("shoalkit_tls.py", "theirs")
+    assert words[words.index("--preload-nanny") + 1] == repair

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from shoalkit.dask_internals import ActorAddress, call_actor, call_soon, contain_tls_errors
+from shoalkit.dask_internals import ActorAddress, call_actor, call_soon
 from shoalkit.errors import ClusterError
 from shoalkit.runtime.dask.kept import KeptPiece
 from shoalkit.runtime.dask.worker import Request, Setup, WorkerActor, dashboard_task
 from shoalkit.runtime.data.blocks import BlockSource
+from shoalkit.tls import contain_tls_errors
 from shoalkit.waiting import workers_of
 
 REFRESH_SECONDS = 1.0  # between looks at the scheduler's list of workers

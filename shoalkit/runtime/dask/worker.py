@@ -23,12 +23,13 @@ import psutil
 from distributed import get_worker, secede
 
 from shoalkit import compile_log
-from shoalkit.dask_internals import ActorAddress, call_actor, contain_tls_errors
+from shoalkit.dask_internals import ActorAddress, call_actor
 from shoalkit.resources import memory_bytes
 from shoalkit.runtime.balance.stealing import Progress
 from shoalkit.runtime.dask.kept import KeptPiece
 from shoalkit.runtime.data.blocks import BlockSource
 from shoalkit.runtime.threads.cache import BlockCache
+from shoalkit.tls import contain_tls_errors
 
 # Dask starts to spill at 60% of a worker's limit and pauses it at 80%.
 WORKER_MEMORY_SHARE = 0.6

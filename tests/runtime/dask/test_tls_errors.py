@@ -4,7 +4,7 @@ import pytest
 from distributed import Security
 from distributed.comm import CommClosedError, connect, listen
 
-from shoalkit.dask_internals import contain_tls_errors
+from shoalkit.tls import contain_tls_errors
 
 
 def test_a_write_to_a_dead_peer_leaves_other_connections_whole():
