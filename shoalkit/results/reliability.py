@@ -32,16 +32,18 @@ def about_k(evidence: dict[str, Any], k: int) -> Iterator[str]:
     if far:
         yield f"A few rows lie far beyond all others, and take {counted(far, 'cluster')} more."
     if few := evidence["few_valued"]:
-        yield f"Gaps between the few values of {counted(few, 'column')} did not count alone."
+        yield f"Gaps between the codes or ratings in {counted(few, 'column')} were ignored."
 
 
 def _separation(row: dict[str, float]) -> str:
-    return (
-        f"a separation of {max(row['separation'], 0):.1f} ± 1, where {row['needed']:.1f} is needed"
-    )
+    found = f"{max(row['separation'], 0):.1f} ± 1"
+    return f"a separation (dip in density) of {found}, where {row['needed']:.1f} is needed"
 
 
 def about_stability(stability: dict[str, Any]) -> Iterator[str]:
+    if len(stability["jaccard"]) == 1:
+        yield "One cluster holds all rows in every refit, so its stability says nothing."
+        return
     ari = f"{stability['ari']:.2f} ± {stability['ari_error']:.2f}"
     yield f"Refits on {stability['n_resamples']} resamples agree with this fit at an ARI of {ari}."
     known = {j: value for j, value in enumerate(stability["jaccard"]) if value is not None}

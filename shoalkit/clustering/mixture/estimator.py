@@ -239,22 +239,21 @@ class GaussianMixture(PreparedClusterer):
         k, most = self._k_bounds()
         samples = Samples(fit.runtime, frame, fit.stats, fit.seed, most, self.effort)
         small = problem(samples.small, samples.whole)
-        if self.n_components == "auto":
-            with Tasks(small.as_rounded(), fit.n_jobs) as tasks, stage("Choosing k") as report:
-                choice = fit.once("k", KChoice, partial(choose_by_bic, tasks, k, most, report))
-            self._keep_choice(choice)
-            k = choice.k
         few = samples.whole and len(samples.small) < SMALL_INPUT_ROWS
         count = max(round((SMALL_INPUT_STARTS if few else STARTS) * self.effort), self.n_init)
+        with Tasks(small.as_rounded(), fit.n_jobs) as tasks:
+            if self.n_components == "auto":
+                with stage("Choosing k") as report:
+                    choice = fit.once("k", KChoice, partial(choose_by_bic, tasks, k, most, report))
+                self._keep_choice(choice)
+                k = choice.k
 
-        def searched() -> Mixture:
-            with Tasks(small, fit.n_jobs) as tasks:
-                best = best_start(tasks, k, count)
-            larger = problem(samples.large) if samples.large else small
-            return larger.refine(best, self.tol, fit.n_jobs)
+            def searched() -> Mixture:
+                larger = problem(samples.large) if samples.large else small
+                return larger.refine(best_start(tasks, k, count), self.tol, fit.n_jobs)
 
-        with stage("Searching"):
-            return fit.once("start", Mixture, searched)
+            with stage("Searching"):
+                return fit.once("start", Mixture, searched)
 
     def _given_start(self, problem: Problem, frame: Frame) -> Mixture:
         """What is not given comes from the sample's rows nearest each mean."""

@@ -140,5 +140,6 @@ def choose_by_bic(tasks: Tasks, low: int, high: int | None, report: Report) -> K
         visit(before - 1)
         if (best := visit(before + 1)) == before:
             break
+    report(0, f"k = {best}")
     table = [{"k": k, "bic": rows[k]} for k in sorted(rows)]
     return KChoice(best, table, low < most and (best == most or 1 < best == low))

@@ -21,6 +21,7 @@ from shoalkit.clustering.selection.scan import Scan
 from shoalkit.clustering.selection.separation import Groups
 from shoalkit.clustering.selection.view import View
 from shoalkit.progress import stage
+from shoalkit.resources import single_threaded_blas
 
 MAX_CLUSTERS = 256  # where the search ends if no range is given
 
@@ -32,7 +33,8 @@ def choose_k(fit: CenterFit, sample: Sample, low: int, high: int | None) -> KCho
 
 def _choose(fit: CenterFit, sample: Sample, low: int, high: int | None) -> KChoice:
     most = max(low, min(high, len(sample)) if high else min(MAX_CLUSTERS, len(sample) // 2))
-    with stage("Choosing k") as report:
+    # The matrices are small, so BLAS threads would mostly wait for each other.
+    with stage("Choosing k") as report, single_threaded_blas():
         rng = stream(fit.seed, "k")
         view = View.of(sample, rng, most)
         far = int(view.far.max()) + 1  # clusters, which count towards the range

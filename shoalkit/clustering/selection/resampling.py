@@ -65,9 +65,10 @@ def stability(model: Any, X: Any, sample_weight: Any = None, n_resamples: int = 
     check_stability(model, X)
     check_is_fitted(model)
     with show_progress(model.verbose), limit_threads(model.n_jobs), stage("Stability"):
-        refits = _Refits.of(model, X, sample_weight)
-        with warnings.catch_warnings(action="ignore"), Tasks(refits, model.n_jobs) as tasks:
-            found = tasks.map("stability", _Refits.compare, range(n_resamples))
+        with warnings.catch_warnings(action="ignore"):  # the fit has given them already
+            refits = _Refits.of(model, X, sample_weight)
+            with Tasks(refits, model.n_jobs) as tasks:
+                found = tasks.map("stability", _Refits.compare, range(n_resamples))
     ari, jaccard = map(np.array, zip(*found, strict=True))
     variables = {
         "ari": ari.mean(),

@@ -72,6 +72,12 @@ def test_a_component_on_one_rounded_value_does_not_raise_k():
     assert GaussianMixture(random_state=2).fit(load_iris().data).n_clusters_ == 2
 
 
+def test_a_column_of_codes_does_not_draw_the_components_from_the_groups():
+    X, truth = ellipsoids(400, 3, seed=2)
+    codes = np.random.default_rng(0).integers(3, size=400)
+    assert ari(GaussianMixture(3, random_state=0).fit_predict(np.c_[X, codes]), truth) > 0.9
+
+
 @pytest.mark.parametrize("full", [True, False])
 def test_momentum_reaches_the_likelihood_of_plain_steps_in_half_as_many(full):
     X = np.random.default_rng(0).lognormal(0, 0.4, (2000, 3))

@@ -19,7 +19,7 @@ def test_the_summary_the_store_and_the_report_say_how_sure_a_fit_is(tmp_path, mo
     assert summary["stability"]["jaccard"] == pytest.approx([1, 1, 1])
     np.testing.assert_allclose(xr.open_zarr("r.zarr")["jaccard"], 1)
     for text in (" ".join(capsys.readouterr().out.split()), Path("r.html").read_text("utf-8")):
-        assert "The weakest boundary of the 3 groups has a separation of" in text
+        assert "The weakest boundary of the 3 groups has a separation" in text
         assert "Every cluster is stable" in text
     with pytest.raises(InputError, match="needs all the rows"):
         app(["kmeans", "x.npy", "--stability", "--update", "r.zarr"], standalone_mode=False)
