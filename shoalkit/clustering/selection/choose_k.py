@@ -14,6 +14,7 @@ from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.base.coreset import Sample
 from shoalkit.clustering.base.partition import Partition
 from shoalkit.clustering.base.streams import stream
+from shoalkit.clustering.selection.codes import beyond_codes
 from shoalkit.clustering.selection.components import group_means
 from shoalkit.clustering.selection.rescaled import rescaled_groups
 from shoalkit.clustering.selection.result import KChoice
@@ -41,14 +42,14 @@ def _choose(fit: CenterFit, sample: Sample, low: int, high: int | None) -> KChoi
         scan = Scan(view.sample, rng, max(low - far, 1), most - far, fit.frame.unit, report)
         scan.climb(until_past_peak=high is None)
         scan.close_in()
-        groups = scan.groups()
+        groups = beyond_codes(view, scan.groups())
         groups = rescaled_groups(view, groups, scan.most, rng) or groups
         labels = groups.labels if groups.k >= scan.low else scan.labels[scan.low]
         centers = group_means(sample, view.all_labels(labels))
         centers = centers[np.arange(k := max(len(centers), low)) % len(centers)]  # if any is empty
         if k - far not in scan.rows:
             scan.record(scan.rough(group_means(scan.sample, labels)))
-        evidence = _evidence(groups) | {"far_clusters": far, "few_valued": view.n_few_valued}
+        evidence = _evidence(groups) | {"far_clusters": far, "few_valued": len(view.codes)}
         report(0, f"k = {k}")
     table = [scan.rows[j] | {"k": j + far} for j in sorted(scan.rows)]
     cut_above = scan.peak() == scan.most and groups.k > scan.most / 2

@@ -23,7 +23,7 @@ class View:
     sample: Sample  # the rows that are not far, in their leading principal components
     columns: np.ndarray | None  # the same rows in their own columns, unless those are too many
     far: np.ndarray  # for each original row, its cluster among the far rows, or -1
-    n_few_valued: int  # columns of codes or ratings
+    codes: list[int]  # the columns of codes or ratings
 
     @classmethod
     def of(cls, sample: Sample, rng: np.random.Generator, most: int) -> Self:
@@ -31,7 +31,7 @@ class View:
         far = _far_clusters(sample.rows)
         if far.max() + 1 >= most:
             far[:] = -1
-        rows, few = sample.rows[far < 0] if far.max() >= 0 else sample.rows, 0
+        rows, few = sample.rows[far < 0] if far.max() >= 0 else sample.rows, list[int]()
         if (
             narrow := rows.shape[1] <= MAX_EXACT_COLUMNS
         ):  # or the components blur single values anyway
@@ -68,8 +68,8 @@ def _far_clusters(rows: np.ndarray) -> np.ndarray:
     return labels
 
 
-def _smoothed(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, int]:
-    """Rows without the gaps between a column's own values, and how many columns have few.
+def _smoothed(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, list[int]]:
+    """Rows without the gaps between a column's own values, and the columns that have few.
 
     A rounded column is spread over its step. A column of codes or ratings becomes normal, with
     ties in random order, so that only its relation to other columns can show groups.
@@ -78,17 +78,17 @@ def _smoothed(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, i
     counts = np.count_nonzero(steps, axis=1)
     rounded = np.flatnonzero((counts > 0) & ((counts + 1) * MIN_REPEATS <= n))
     if not len(rounded):
-        return rows, 0
+        return rows, []
     # Independent columns would give more distinct rows than this, so these are exact groups.
     distinct = len(np.unique(np.einsum("ij,j->i", rows, rng.random(rows.shape[1]))))
     if distinct <= min(counts.sum(), n / MIN_REPEATS):
-        return rows, 0
-    rows, few = rows.copy(), 0
+        return rows, []
+    rows, few = rows.copy(), []
     for j in rounded:
         column, gaps = rows[:, j].astype(float), steps[j, steps[j] > 0]
         rows[:, j] = spread = column + gaps.min() * rng.uniform(-0.5, 0.5, n)
         if len(gaps) < MAX_LEVELS and gaps.max() <= MAX_STEP_RATIO * gaps.min():
             normal = ndtri((np.arange(n) + 0.5) / n)
             rows[spread.argsort(), j] = column.mean() + column.std() * normal
-            few += 1
+            few.append(int(j))
     return rows, few

@@ -129,6 +129,16 @@ def test_one_column_makes_groups_by_its_modes_but_not_by_its_codes():
     assert KMeans("auto", random_state=0).fit(np.c_[noise, modes]).n_clusters_ == 2
 
 
+def test_the_b_tags_of_the_higgs_sample_make_no_groups(shared_data):
+    X = np.loadtxt(shared_data / "physics" / "higgs_sample.csv.gz", delimiter=",")[:, 1:]
+    assert [KMeans("auto", random_state=seed).fit(X).n_clusters_ for seed in (1, 3)] == [1, 1]
+
+
+def test_a_code_that_names_real_groups_leaves_them_apart():
+    X, truth = make_blobs(600, centers=[[0, 0], [8, 0], [0, 8]], random_state=0)
+    assert KMeans("auto", random_state=0).fit(np.c_[X, 10 * truth]).n_clusters_ == 3
+
+
 def test_many_groups_in_many_columns_are_not_split():
     X = make_blobs(20_000, 20, centers=50, center_box=(-50, 50), random_state=0)[0]
     assert KMeans("auto", random_state=0).fit(X).n_clusters_ == 50
