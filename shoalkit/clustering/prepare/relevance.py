@@ -5,11 +5,16 @@ neither, whatever its shape. Each test has a known distribution on noise, and gi
 about the share of the column's variance that the structure explains.
 """
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 from scipy.special import chdtrc, expit, fdtrc, logit
 
 from shoalkit.clustering.base.center_fit import CenterFit
 from shoalkit.clustering.base.streams import stream
+from shoalkit.resources import single_threaded_blas, thread_count
 
 # All of these are empirical. `python -m benchmarks fuzzy --only weights` measures their effect.
 # The family-wise error rate of each kind of test: the chance that it passes any noise column.
@@ -38,17 +43,17 @@ def relevance(rows: np.ndarray, columns: np.ndarray, fit: CenterFit) -> np.ndarr
         return np.ones(d)
     effects, statistic, freedom = np.zeros((3, d))
     most = COSINE_ORDERS[n * d * min(d, MAX_BATCH_COLUMNS) <= MAX_FINE_WORK]
-    for batch in np.array_split(rng.permutation(d), -(-d // MAX_BATCH_COLUMNS)):
-        basis, correlation = _rank_cosines(rows[:, batch], most, rng)
-        alpha = DEPENDENCE_ALPHA / d / max(len(batch) - 1, 1)  # Bonferroni, over pairs
-        effects[batch] = _pair_effects(basis, correlation, alpha)
-        statistic[batch], freedom[batch] = _component_test(correlation, n)
+    batches = np.array_split(rng.permutation(d), -(-d // MAX_BATCH_COLUMNS))
+    found = _side_by_side(partial(_dependence, most, d), rows, batches, fit)
+    order = np.concatenate(batches)
+    effects[order], statistic[order], freedom[order] = np.hstack(found)
     if (weak := np.flatnonzero(effects < MAX_EFFECT)).size:
         # Unlike the uniform sample, the coreset holds rare, distant groups.
         sample, places = fit.samples(CORESET_CLUSTERS).small, np.flatnonzero(columns)
-        for some in np.array_split(weak, -(-len(weak) // MODE_COLUMNS)):
-            chances = valley_chances(sample.rows[:, places[some]].T, sample.weights, rng)
-            effects[some[chances < MODE_ALPHA / d]] = MAX_EFFECT
+        batches = np.array_split(places[weak], -(-len(weak) // MODE_COLUMNS))
+        test = partial(valley_chances, weights=sample.weights)
+        chances = np.concatenate(_side_by_side(test, sample.rows, batches, fit))
+        effects[weak[chances < MODE_ALPHA / d]] = MAX_EFFECT
     # Each correlation counts for two columns, so the pooled statistic has half the degrees
     # of freedom.
     pooled = chdtrc(freedom.sum() / 2, statistic.sum() / 2)
@@ -65,30 +70,56 @@ def relevance(rows: np.ndarray, columns: np.ndarray, fit: CenterFit) -> np.ndarr
     return np.where(weights < MIN_WEIGHT, 0, weights)
 
 
+def _side_by_side(
+    test: Callable[..., np.ndarray], rows: np.ndarray, batches: list[np.ndarray], fit: CenterFit
+) -> list[np.ndarray]:
+    """`test(lines, rng=...)` for each batch of columns, as lines, on the fit's threads."""
+
+    def run(batch: np.ndarray) -> np.ndarray:
+        return test(rows[:, batch].T, rng=stream(fit.seed, "relevance", int(batch[0])))
+
+    if len(batches) == 1:
+        return [run(batches[0])]
+    with single_threaded_blas(), ThreadPoolExecutor(thread_count(fit.n_jobs)) as pool:
+        return list(pool.map(run, batches))
+
+
+def _dependence(most: int, d: int, lines: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each line's effect, statistic and degrees of freedom, in a batch out of `d` columns."""
+    basis, correlation = _rank_cosines(lines, most, rng)
+    alpha = DEPENDENCE_ALPHA / d / max(len(lines) - 1, 1)  # Bonferroni, over pairs
+    effects = _pair_effects(basis, correlation, alpha)
+    return np.array([effects, *_component_test(correlation, lines.shape[1])])
+
+
 def _rank_cosines(
-    rows: np.ndarray, most: int, rng: np.random.Generator
+    lines: np.ndarray, most: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal cosines of each column's ranks (d, most, n), and the rank correlations."""
-    n, d = rows.shape
+    d, n = lines.shape
     turns = np.outer(np.arange(1, most + 1), np.arange(n) + 0.5) / n
     cosines = (np.sqrt(2 / n) * np.cos(np.pi * turns)).astype(np.float32)
-    basis, scores = np.empty((d, most, n), np.float32), np.empty((d, n))
+    basis, scores = np.empty((d, most, n), np.float32), np.empty((d, n), np.float32)
     places, ranks = np.arange(n), np.empty(n, np.intp)
-    for f, column in enumerate(np.ascontiguousarray(rows.T)):
+    for f, column in enumerate(np.ascontiguousarray(lines)):
         order = np.argsort(column)
-        value = np.cumsum(np.diff(column[order], prepend=-np.inf) > 0)  # 1 for the least, and so on
-        counts = np.bincount(value)
-        # Correlations use mid-ranks: random ones would swamp a column with few distinct values.
-        scores[f, order] = (2 * counts.cumsum() - counts)[value]
-        # Ties are broken at random, so that ranks are uniform, as the chi-squared null assumes.
-        tied = np.flatnonzero(counts[value] > 1)
-        shuffled = rng.permutation(np.sort(order[tied]))
-        order[tied] = shuffled[np.argsort(column[shuffled], kind="stable")]
-        ranks[order] = places
+        if (rises := np.diff(column[order]) > 0).all():
+            ranks[order] = places
+            scores[f] = 2 * ranks + 1
+        else:
+            value = np.cumsum(np.append(True, rises))  # 1 for the least, and so on
+            counts = np.bincount(value)
+            # Correlations use mid-ranks: random ones would swamp a column with few values.
+            scores[f, order] = (2 * counts.cumsum() - counts)[value]
+            # Ties are broken at random, so that ranks are uniform, as the chi-squared null assumes.
+            tied = np.flatnonzero(counts[value] > 1)
+            shuffled = rng.permutation(np.sort(order[tied]))
+            order[tied] = shuffled[np.argsort(column[shuffled], kind="stable")]
+            ranks[order] = places
         cosines.take(ranks, axis=1, out=basis[f], mode="clip")
     scores -= n
     scores /= np.maximum(np.linalg.norm(scores, axis=1, keepdims=True), 1)
-    return basis, scores @ scores.T
+    return basis, (scores @ scores.T).astype(np.float64)
 
 
 def _pair_effects(basis: np.ndarray, correlation: np.ndarray, alpha: float) -> np.ndarray:
@@ -97,7 +128,7 @@ def _pair_effects(basis: np.ndarray, correlation: np.ndarray, alpha: float) -> n
     flat = basis.reshape(-1, n)
     squares = np.square(flat @ flat.T).reshape(d, most, d, most)
     orders = [count for count in COSINE_ORDERS if count <= most]
-    tests = {count**2: squares[:, :count, :, :count].sum(axis=(1, 3)) for count in orders}
+    tests = {count**2: np.einsum("iajb->ij", squares[:, :count, :, :count]) for count in orders}
     effects = np.zeros(d)
     for freedom, pairs in {1: correlation**2, **tests}.items():
         strongest = (pairs * (1 - np.eye(d))).max(axis=1)

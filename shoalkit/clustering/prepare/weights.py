@@ -58,9 +58,9 @@ def find_weights(rule: Any, fit: CenterFit) -> np.ndarray:
     weights = varies.astype(np.float64)
     if varies.sum() > (rule == "auto"):
         with stage("Weighing columns"):
-            rows = rows[:, varies].astype(np.float64)
+            rows = rows if varies.all() else rows[:, varies]
             if rule == "esd":
-                weights[varies] = 1 - esd_outliers(rows) / len(rows)
+                weights[varies] = 1 - esd_outliers(rows.astype(np.float64)) / len(rows)
             else:
                 weights[varies] = relevance(rows, varies, fit)
     return weights
