@@ -32,6 +32,7 @@ BATCH = 256  # rows whose memberships are held at once, few enough to stay in th
 # Rows are summed in vectors of one size on every CPU, so that the sums round alike. The rest is
 # done lane by lane, in at least two registers so that their latencies overlap.
 SUM_BYTES, SPAN_BYTES = 64, max(64, 8 * LANES)
+RATIO_BYTES = 2 * SPAN_BYTES  # logarithms and powers are long chains, and need more overlap
 # Weighted sums over rows: of 1, u^m d^2, u^2, -u ln u and u^2 d^2.
 TOTALS = MASS, OBJECTIVE, CRISPNESS, ENTROPY, COMPACTNESS = range(5)
 
@@ -55,24 +56,28 @@ def fuzzy_pass(
     """
     (n, d), k, width = rows.shape, len(centers), frame.shape[1]
     fours, stride = (k + 3) // 4 * 4, (width + 1) * TILE
-    space = np.empty(BATCH * (width + fours + 7) + LANES * LANES + 16, rows.dtype)
+    space = np.empty(BATCH * (width + fours + 8) + LANES * LANES + 16, rows.dtype)
     space = space[(64 - np.int64(space.ctypes.data) % 64) // rows.itemsize :]
-    terms, mass, tiles = space, space[5 * BATCH :], space[6 * BATCH :]
-    table, square = space[BATCH * (width + 7) :], space[BATCH * (width + fours + 7) :]
+    terms, mass, each, tiles = space, space[5 * BATCH :], space[6 * BATCH :], space[7 * BATCH :]
+    table, square = space[BATCH * (width + 8) :], space[BATCH * (width + fours + 8) :]
     near_frame, packed = np.empty((2, width), rows.dtype), np.empty((d, fours), rows.dtype)
     picks = np.empty(BATCH + TILE, np.int64)
     for f in range(width):
         # A column that the metric ignores is still summed, so that its centres mean something.
         near_frame[0, f], near_frame[1, f] = frame[0, f], frame[1, f] if frame[1, f] else 1.0
+    # Each column's place in a tile: first those that the metric counts, as in `packed`.
+    places, live = np.empty(d, np.int64), 0
     for f in range(d):
+        places[live if frame[1, f] else d - 1 - f + live] = f * TILE
         for j in range(fours):
             # Rounded as a row is, so that a row on a centre is at a distance of exactly 0.
-            packed[f, j] = centers[min(j, k - 1), f] - near_frame[0, f]
-            packed[f, j] *= near_frame[1, f]
+            packed[live, j] = centers[min(j, k - 1), f] - near_frame[0, f]
+            packed[live, j] *= near_frame[1, f]
+        live += frame[1, f] != 0
 
     # Powers below 2^least are dropped, well before they would become slow subnormal numbers.
     least, zero = -80.0 if rows.itemsize == 4 else -800.0, zeros(rows, SPAN_BYTES)
-    floor = 2.0 ** (least * (1 - 1 / m))
+    floor, span = 2.0 ** (least * (1 - 1 / m)), zeros(rows, RATIO_BYTES)
     for start in range(0, n, BATCH):
         count = min(BATCH, n - start)
         heaviest = _weigh(weights, start, count, mass)
@@ -82,35 +87,39 @@ def fuzzy_pass(
             tile = tiles[first // TILE * stride + first % TILE :]
             if first % TILE == 0:
                 fill_tile(rows, picks, first, near_frame, square, tile)
-            column = table[first:]
-            nearest = _distances(tile, packed, frame, column, zero)
+            store(each, first, _distances(tile, packed, places, live, table[first:], zero))
+        for first in range(0, count, n_lanes(span)):
+            column, nearest = table[first:], load(each, first, span)
             whole, squares, logs, spread = _ratios(column, k, nearest, m, floor, sums.size > 0)
 
-            weight = where(nearest == nearest, load(mass, first, zero), 0)
+            weight = where(nearest == nearest, load(mass, first, span), 0)
             usable, log_whole = weight > 0, log2(whole)
             factor = exp2(maximum(log_whole * -m, least)) * weight
             store(terms, MASS * BATCH + first, weight)
             store(terms, OBJECTIVE * BATCH + first, where(usable, factor * whole * nearest, 0))
             if sums.size:
-                for f in range(d):
-                    store(tile, f * TILE, where(usable, load(tile, f * TILE, zero) * factor, 0))
-                store(tile, d * TILE, where(usable, factor, 0))
+                store(each, first, where(usable, factor, 0))
                 continue
             part, entropy = weight / (whole * whole), (log_whole - logs / whole) * np.log(2.0)
             store(terms, CRISPNESS * BATCH + first, where(usable, squares * part, 0))
             store(terms, ENTROPY * BATCH + first, where(usable, entropy * weight, 0))
             store(terms, COMPACTNESS * BATCH + first, where(usable, spread * part, 0))
             if shares.size:
-                store(square, 0, whole + nearest * 0)  # NaN for a row that is not finite
-                for i in range(min(n_lanes(zero), count - first)):
+                store(each, first, whole + nearest * 0)  # NaN for a row that is not finite
+                for i in range(min(n_lanes(span), count - first)):
                     for j in range(k):
-                        shares[start + first + i, j] = column[j * BATCH + i] / square[i]
+                        shares[start + first + i, j] = column[j * BATCH + i] / each[first + i]
         for line in range(OBJECTIVE + 1 if sums.size else len(totals)):
             added = zeros(rows, SUM_BYTES)
             for first in range(0, count, n_lanes(added)):
                 added = added + load(terms, line * BATCH + first, added)
             totals[line] += total(added) * heaviest
         if sums.size:
+            for first in range(0, count, n_lanes(zero)):
+                at, pull = first // TILE * stride + first % TILE, load(each, first, zero)
+                for f in range(at, at + d * TILE, TILE):
+                    store(tiles, f, where(pull > 0, load(tiles, f, zero) * pull, 0))
+                store(tiles, at + d * TILE, pull)
             _accumulate(tiles, stride, table, count, heaviest, sums, rows, start + BATCH)
 
     for j in range(len(sums)):
@@ -135,26 +144,25 @@ def _weigh(weights: ndarray, start: int, count: int, mass: ndarray) -> float:
 
 @borrowing_helper
 def _distances(
-    tile: ndarray, packed: ndarray, frame: ndarray, table: ndarray, zero: ndarray
+    tile: ndarray, packed: ndarray, places: ndarray, live: int, table: ndarray, zero: ndarray
 ) -> ndarray:
     """Write squared distances to `table`, four centres at a time; give the least, or NaN."""
-    nearest, broken = zero + np.inf, zero
+    nearest = zero + np.inf
     for j in range(0, packed.shape[1], 4):
         a = b = c = e = zero
-        for f in range(len(packed)):
-            x, at = load(tile, f * TILE, zero), np.uint64(j)
-            if frame[1, f]:
-                p, q = x - packed[f, at], x - packed[f, at + np.uint64(1)]
-                r, s = x - packed[f, at + np.uint64(2)], x - packed[f, at + np.uint64(3)]
-                a, b, c, e = fma(p, p, a), fma(q, q, b), fma(r, r, c), fma(s, s, e)
-            else:
-                broken = fma(x, 0, broken)
+        for f in range(np.uint64(live)):
+            x, at = load(tile, places[f], zero), np.uint64(j)
+            p, q = x - packed[f, at], x - packed[f, at + np.uint64(1)]
+            r, s = x - packed[f, at + np.uint64(2)], x - packed[f, at + np.uint64(3)]
+            a, b, c, e = fma(p, p, a), fma(q, q, b), fma(r, r, c), fma(s, s, e)
         store(table, j * BATCH, a)
         store(table, (j + 1) * BATCH, b)
         store(table, (j + 2) * BATCH, c)
         store(table, (j + 3) * BATCH, e)
         nearest = minimum(nearest, minimum(minimum(a, b), minimum(c, e)))
-    return nearest + broken
+    for f in range(live, len(places)):  # NaN in an ignored column leaves a row out too
+        nearest = fma(load(tile, places[f], zero), 0, nearest)
+    return nearest
 
 
 @borrowing_helper
