@@ -92,4 +92,20 @@ def days(n, length=144, seed=0, noise=0.25):
     return _draw(n, 6, length, seed, noise, daily_rates)
 
 
+def textures(n, length=256, seed=0):
+    """Noise with no common shape, in which a value echoes the one 1, 2 or 3 steps before it."""
+    rng = np.random.default_rng(seed)
+    classes, noise = rng.integers(3, size=n), rng.normal(size=(n, length + 3))
+    echoes = np.take_along_axis(noise, np.arange(length) + 2 - classes[:, None], axis=1)
+    return noise[:, 3:] - 0.7 * echoes, classes
+
+
+def lags(n, length=128, seed=0, noise=0.1):
+    """As (series, time, channel): the second channel peaks before, with or after the first."""
+    rng, t = np.random.default_rng(seed), np.linspace(0, 1, length)[:, None]
+    classes = rng.integers(3, size=n)
+    peaks = rng.uniform(0.3, 0.7, (n, 1, 1)) + np.outer(classes - 1, [0, 0.12])[:, None]
+    return _bump(t, peaks, 0.04) + rng.normal(0, noise, (n, length, 2)), classes
+
+
 FAMILIES = [events, waves, steps, warped, pulses, days]

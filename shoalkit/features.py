@@ -12,6 +12,7 @@ from shoalkit.errors import InputError
 from shoalkit.words import as_str, first_few
 
 SPATIAL_DIMS = ("x", "y", "lat", "lon", "latitude", "longitude", "rlat", "rlon")
+CHANNEL_DIMS = ("variable", "channel", "channels")  # of series
 # In a result, lat(feature) is called feature_lat, which leaves "lat" to the maps of the centres.
 FLAT = "feature_"
 # Two coordinates are one if they differ by float32 rounding, and by little of the grid's spacing.
@@ -87,6 +88,33 @@ class Features:
         units = None if self.units is None else self.units[places]
         return type(self)(len(places), labels, units, not labels)
 
+    def by_channel(self) -> dict[Any, np.ndarray]:
+        """For series: the places of each channel's features, by its label; {} for one channel."""
+        import pandas as pd
+
+        if (key := self._channel_key()) is None:
+            return {}
+        codes, names = pd.factorize(self.labels[key])
+        return {name: np.flatnonzero(codes == i) for i, name in enumerate(names.tolist())}
+
+    def times(self) -> Self:
+        """For series: the features of one channel."""
+        if not (channels := self.by_channel()):
+            return self
+        (times,) = (values for name, values in self.labels.items() if name != self._channel_key())
+        return self.of_columns(times[next(iter(channels.values()))])
+
+    def _channel_key(self) -> str | None:
+        """Of two coordinates, the one for channels: by its name, or else the outer one."""
+        labels = self.labels
+        if len(labels) != 2 or all(name.lower() in SPATIAL_DIMS for name in labels):
+            return None
+        changes = {name: np.count_nonzero(v[1:] != v[:-1]) for name, v in labels.items()}
+        key = min(labels, key=lambda name: (name.lower() not in CHANNEL_DIMS, changes[name]))
+        sizes = [len(set(values.tolist())) for values in labels.values()]
+        # Two coordinates along one dimension, such as a date and its month, are no channels.
+        return key if sizes[0] * sizes[1] == self.size and min(sizes) > 1 else None
+
     def title(self, index: int) -> str:
         if self.numbered:
             return str(index)
@@ -157,6 +185,31 @@ def default_feature_dim(dims: Sequence[Hashable]) -> Hashable | None:
     if "feature" in dims:
         return "feature"
     return None if len(dims) > 2 and str(dims[-1]).lower() in SPATIAL_DIMS else dims[-1]
+
+
+def time_dim(dims: Sequence[Hashable]) -> Hashable | None:
+    """For variables that are channels: "time", or else the last dimension unless it is a map's."""
+    if len(dims) < 2:
+        return None
+    return "time" if "time" in dims else None if str(dims[-1]).lower() in SPATIAL_DIMS else dims[-1]
+
+
+def series_dims(dims: Sequence[Hashable], time: Hashable | None) -> list[Hashable] | None:
+    """The dimensions of channels and of time, if the former is there by its name."""
+    named = [dim for dim in dims if str(dim).lower() in CHANNEL_DIMS and dim != time]
+    if len(dims) < 3 or not named or "feature" in dims:
+        return None
+    others = [dim for dim in dims if dim != named[0]]
+    return [named[0], time or ("time" if "time" in others else others[-1])]
+
+
+def check_channels(shape: tuple[int, ...], remedy: str) -> None:
+    """Refuse an array of series whose axes seem to be in another order."""
+    if shape[2] > shape[1]:
+        raise InputError(
+            f"an array is read as (series, time, channel), and {shape} would have more channels "
+            f"than times. For (series, channel, time), give {remedy}"
+        )
 
 
 def _plain(index: Any) -> np.ndarray:

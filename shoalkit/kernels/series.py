@@ -18,7 +18,7 @@ def table_of(series: ndarray, room: int = 0) -> ndarray:
     groups = -(-max(len(series), room) // (GROUPS * LANES)) * GROUPS
     flat = np.zeros((groups * LANES, series.shape[1]), np.float32)
     flat[: len(series)] = series
-    return flat.reshape(groups, LANES, -1).transpose(0, 2, 1).copy()
+    return flat.reshape(groups, LANES, series.shape[1]).transpose(0, 2, 1).copy()
 
 
 @kernel
@@ -88,9 +88,9 @@ def products(x: ndarray, table: ndarray, count: int, out: ndarray) -> None:
 
 
 @kernel
-def all_products(series: ndarray, table: ndarray, out: ndarray) -> None:
+def all_products(series: ndarray, table: ndarray, count: int, out: ndarray) -> None:
     for i in range(len(series)):
-        products(series[i], table, len(series), out[i])
+        products(series[i], table, count, out[i])
 
 
 @helper

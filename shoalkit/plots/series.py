@@ -9,7 +9,7 @@ from shoalkit.plots.canvas import BLUE, MUTED, RED, Plot, canvas, colors, labels
 from shoalkit.results.result import Result
 from shoalkit.words import counted, title
 
-MOST_SHAPES = 24
+MOST_SHAPES, MOST_CHANNELS = 24, 4
 MOST_SERVERS = 10  # with a line each
 MOST_STEPS = 1000  # beyond this, curves are drawn as pixels to keep a page small
 
@@ -17,6 +17,8 @@ MOST_STEPS = 1000  # beyond this, curves are drawn as pixels to keep a page smal
 @plot
 def prototypes(result: Result, clusters: Sequence[int] | None = None) -> Plot:
     """The mean shape of the given `clusters` or the 24 largest, and one standard deviation.
+
+    Series with several channels get a row of panels for each cluster, for up to 4 channels.
 
     Parameters
     ----------
@@ -37,22 +39,31 @@ def prototypes(result: Result, clusters: Sequence[int] | None = None) -> Plot:
     >>> model = SeriesClusterer(2, random_state=0).fit(waves)
     >>> plots.prototypes(model).savefig("prototypes.png")
     """
-    shapes, spread, palette = result["shapes"], result["spread"], colors(result.k)
-    shown = result.largest(MOST_SHAPES, clusters)
-    times = result.data["time" if "time" in result else "feature"].values
+    names, palette, shown = result.channels, colors(result.k), result.largest(MOST_SHAPES, clusters)
+    shapes, spread = (result[n].reshape(result.k, len(names), -1) for n in ("shapes", "spread"))
+    if names[1:]:
+        times = result.features.times().labels["feature"]
+    else:
+        times = result.data["time" if "time" in result else "feature"].values
     times = times if times.dtype.kind in "Mf" else np.arange(len(times))
     columns = 2 if len(shown) == 4 else 3 if len(shown) <= 9 else 4
-    height = 2.6 if len(shown) <= columns else 2 if len(shown) <= 9 else 1.45
-    figure, panels = canvas(height, len(shown), columns, sharex=True, sharey=True)
-    for axes, j in zip(panels, shown, strict=True):
+    if names[1:]:  # a row of panels for each cluster
+        columns = min(len(names), MOST_CHANNELS)
+        shown = result.largest(MOST_SHAPES // columns, clusters)
+    cells = [(j, c) for j in shown for c in range(min(len(names), MOST_CHANNELS))]
+    height = 2.6 if len(cells) <= columns else 2 if len(cells) <= 9 else 1.45
+    figure, panels = canvas(height, len(cells), columns, sharex=True, sharey=True)
+    for axes, (j, c) in zip(panels, cells, strict=True):
         look = {"color": palette[j], "rasterized": len(times) > MOST_STEPS}
-        low, high = shapes[j] - spread[j], shapes[j] + spread[j]
+        low, high = shapes[j, c] - spread[j, c], shapes[j, c] + spread[j, c]
         axes.fill_between(times, low, high, alpha=0.22, linewidth=0, **look)
-        axes.plot(times, shapes[j], linewidth=1.5, **look)
-        axes.set_title(f"Cluster {j}: {counted(result.sizes[j], result.item)}", fontsize=9.5)
+        axes.plot(times, shapes[j, c], linewidth=1.5, **look)
+        about = labels([names[c]], 18)[0] if names[1:] else counted(result.sizes[j], result.item)
+        axes.set_title(f"Cluster {j}: {about}", fontsize=9.5)
         time_axis(axes, times, 5)
     figure.supylabel("z-score", fontsize=9.5, color=MUTED)
     more = f" ({len(shown)} of {result.k:,} clusters shown)" * (len(shown) < result.k)
+    more += f" ({MOST_CHANNELS} of {len(names):,} channels shown)" * (len(names) > MOST_CHANNELS)
     across = "step" if times.dtype.kind == "i" else "time" + " (UTC)" * (result.item == "service")
     figure.supxlabel(across + more, fontsize=9.5, color=MUTED)
     return figure

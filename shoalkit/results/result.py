@@ -77,6 +77,14 @@ class Result:
         return Features.of_xarray(self.variable("centers"))
 
     @cached_property
+    def channels(self) -> list[str]:
+        """The names of the channels of series, which follow each other; [""] for just one."""
+        if self.attrs.get("n_channels", 1) == 1:
+            return [""]
+        names = self.features.by_channel()
+        return [name if isinstance(name, str) else f"channel {name}" for name in names]
+
+    @cached_property
     def coords(self) -> dict[str, np.ndarray]:
         """Each feature's place on the input's own dimensions; none for a table's columns."""
         if "centers" not in self or "shapes" in self:  # series have plots of their own

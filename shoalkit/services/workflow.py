@@ -68,6 +68,7 @@ def services(
         rare = np.setdiff1d(np.flatnonzero(demand.counts), kept)
         listing, starts = np.append(kept, rare), demand.starts(width)
         groups = describe(demand, kept, labels, model.n_clusters_, rhythms.daily)
+        model._drop_distances()  # its curves may be stand-ins, and thin ones would all be odd
         result = model.to_dataset().assign_coords(time=("feature", starts))
         result["curves"] = ("curve", "feature"), curves
         for name in ("load_share", "peak", "peak_ratio", "peak_seconds"):

@@ -42,6 +42,11 @@ def describe(
     if "exemplars" in written:
         with _optional("names for the exemplars"):
             found |= _exemplars(summary, written)
+    if odd := getattr(summary, "odd_series", None):
+        with _optional("names for the odd series"):
+            ids = _row_names(new, np.array([series["row"] for series in odd]))
+            for series, name in zip(odd, [] if ids is None else ids.tolist(), strict=False):
+                series["id"] = name
     if any(str(dim).lower() in SPATIAL_DIMS for dim in Origin(data.attrs).dims):
         with _optional("persistence"):
             found |= _regimes(summary, written["labels"])
@@ -112,11 +117,19 @@ def _pairs(table: Contingency) -> pd.DataFrame:
 
 
 def _exemplars(summary: Summary, written: xr.Dataset) -> Variables:
-    """Each is named by its id, or else by its coordinates."""
-    rows, labels = written["exemplars"].values, written["labels"]
+    rows = written["exemplars"].values
     summary.exemplars = [row if row >= 0 else None for row in rows.tolist()]
-    places = np.unravel_index(rows.clip(0), labels.shape)
-    at = {dim: xr.Variable("cluster", i) for dim, i in zip(labels.dims, places, strict=True)}
+    if (ids := _row_names(written, rows.clip(0))) is None:
+        return {}
+    summary.exemplar_ids = np.where(rows < 0, np.array(None), ids).tolist()
+    return {"exemplar_id": ("cluster", np.where(rows < 0, 0 if ids.dtype.kind in "iu" else "", ids))}
+
+
+def _row_names(written: xr.Dataset, rows: np.ndarray) -> np.ndarray | None:
+    """Their ids, or else their coordinates, as whole numbers or text."""
+    labels = written["labels"]
+    places = np.unravel_index(rows, labels.shape)
+    at = {dim: xr.Variable("row", i) for dim, i in zip(labels.dims, places, strict=True)}
     if "id" in written:
         ids = written["id"].variable.isel(at).values
     elif len(dims := labels.dims) > 1 or dims[0] in written.coords:
@@ -128,11 +141,8 @@ def _exemplars(summary: Summary, written: xr.Dataset) -> Variables:
             parts.append(text if values.dtype.kind in "MOUT" else f"{dim} " + text)
         ids = np.array(list(map(", ".join, zip(*parts, strict=True))), object)
     else:
-        return {}
-    whole = ids.dtype.kind in "iu"
-    ids = ids if whole else as_text(ids)
-    summary.exemplar_ids = np.where(rows < 0, np.array(None), ids).tolist()
-    return {"exemplar_id": ("cluster", np.where(rows < 0, 0 if whole else "", ids))}
+        return None
+    return ids if ids.dtype.kind in "iu" else as_text(ids)
 
 
 def _regimes(summary: Summary, labels: xr.DataArray) -> Variables:

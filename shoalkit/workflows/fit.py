@@ -35,7 +35,7 @@ def fit(
             estimator.standardize = False  # encoding has scaled the columns already
         steps.allow_ragged(estimator, reading, data)
         if to.distances:
-            steps.check_distances(estimator, data)
+            steps.check_distances(data)
         if to.stability:
             from shoalkit.clustering.selection.resampling import check_stability
 

@@ -61,9 +61,10 @@ def predict(
     """Label new rows with a result's clusters, as a store or a table."""
     result = open_result(result_path)
     with reserve(to, [result_path, *as_names(inputs)], "labels") as outputs:
-        if find(kind := result.attrs["kind"]).predicts:
-            if to.distances:
-                raise InputError(f"a {kind} result gives no --distances", "distances")
+        kind = result.attrs["kind"]
+        if to.distances and not find(kind).estimator:
+            raise InputError(f"a {kind} result gives no --distances", "distances")
+        if find(kind).predicts:
             if reading.where or reading.anomalies or reading.area_weights:
                 raise InputError(f"a {kind} result takes no --where, --anomalies or --area-weights")
             return module_of(kind, "predict").predict(result, inputs, outputs, reading, where)
@@ -73,7 +74,7 @@ def predict(
             estimator = from_dataset(result).set_params(**limits)
             steps.allow_ragged(estimator, reading, data)
             if (trims := hasattr(estimator, "trim_limit_")) or to.distances:
-                steps.check_distances(estimator, data)
+                steps.check_distances(data)
                 rows = steps.distances(estimator, features)
             else:
                 rows = xr.Dataset({"labels": estimator.predict(features)})

@@ -91,10 +91,8 @@ def with_labels(model: xr.Dataset, labels: xr.DataArray, data: xr.Dataset) -> xr
     return model.assign({"labels": labels, **ids})
 
 
-def check_distances(estimator: Any, data: xr.Dataset) -> None:
+def check_distances(data: xr.Dataset) -> None:
     """Refuse --distances where it cannot work, before any time is spent."""
-    if not hasattr(estimator, "_own_distances"):
-        raise InputError("--distances needs clusters of rows around centres", "distances")
     if taken := [name for name in DISTANCES if name in {*data.coords, *data.dims}]:
         raise InputError(f"--distances: the input has a coordinate {taken[0]!r}", "distances")
 

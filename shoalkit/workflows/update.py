@@ -46,7 +46,7 @@ def update(
             reading = replace(reading, weight=weight)
         data = read(inputs, reading, outputs.scratch, where.threads, result, where.memory)
         if measures := to.distances or "distance" in result.data_vars:
-            steps.check_distances(estimator, data)
+            steps.check_distances(data)
         with steps.computing(where) as limits:
             data = as_anomalies(data, where.memory)
             # A result of format 1 stretches every series, but an outage must not add clusters.

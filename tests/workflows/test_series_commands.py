@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 from typer.testing import CliRunner
 
 import shoalkit
-from benchmarks.shapes import events
+from benchmarks.shapes import days, events, lags
 from shoalkit import InputError
 from shoalkit.cli.commands import app
 from shoalkit.io.output import store
@@ -128,3 +128,40 @@ def test_ragged_holds_for_one_batch_and_otherwise_missing_ends_are_gaps(run):
     assert run("series outage.npy --update r.zarr --json")["new_clusters"] == []
     first, *later = xr.open_zarr("r.zarr")["labels"].values.reshape(3, 40)
     np.testing.assert_array_equal([*later, pd.read_csv("l.csv")["cluster"]], [first] * 3)
+
+
+def test_distances_and_odd_series_on_fit_update_and_predict(run, tmp_path):
+    X, classes = days(500, 48, noise=0.1)
+    X[[5, 420]], X[9] = np.random.default_rng(0).normal(size=(2, 48)), 3
+    frame = pd.DataFrame(X, pd.Index([f"<m{i}>" for i in range(500)], name="meter")).add_prefix("t")
+    frame[:400].to_csv("a.csv")
+    frame[400:].to_csv("b.csv")
+    summary = run("series a.csv --id meter --distances -o r.zarr --report r.html --json")
+    assert summary["metric"] == "dtw" and summary["n_odd"] == 2
+    assert {odd["id"] for odd in summary["odd_series"]} == {"<m5>", "<m9>"}
+    assert "<td>&lt;m5&gt;</td>" in (tmp_path / "r.html").read_text()
+    (odd,) = run("series b.csv --update r.zarr --json")["odd_series"]
+    assert (odd["id"], odd["row"]) == ("<m420>", 20)
+    run("predict r.zarr b.csv --distances -o labels.csv")
+    result = xr.open_zarr("r.zarr")
+    assert ari(np.delete(result["labels"], [5, 9, 420]), np.delete(classes, [5, 9, 420])) == 1
+    assert result["distance"][420] == pytest.approx(odd["distance"])
+    np.testing.assert_allclose(pd.read_csv("labels.csv")["distance"], result["distance"][400:])
+
+
+def test_channels_from_variables_and_from_bare_arrays(run):
+    X, classes = lags(90, 48)
+    variables = {name: (("station", "hour"), X[:, :, c]) for c, name in enumerate("ab")}
+    xr.Dataset(variables, {"hour": np.arange(48)}).to_netcdf("x.nc")
+    np.save("x.npy", X)
+    np.save("aeon.npy", X.transpose(0, 2, 1))
+    np.save("four.npy", X.reshape(90, 24, 4))
+    inputs = ["x.nc --var a,b --feature-dim hour", "x.nc --var a,b", "x.npy"]
+    for given in [*inputs, "aeon.npy --feature-dim 1,2"]:
+        assert run(f"series {given} -k 3 -o r.zarr --overwrite --json")["n_channels"] == 2
+        labels = xr.open_zarr("r.zarr")["labels"].values
+        assert ari(labels, classes) == 1
+        run(f"predict r.zarr {given.split()[0]} -o p.zarr --overwrite")
+        np.testing.assert_array_equal(xr.open_zarr("p.zarr")["labels"], labels)
+    with pytest.raises(InputError, match="has 2 channels"):
+        run("predict r.zarr four.npy -o q.zarr")

@@ -1,26 +1,21 @@
 """The estimator for time series."""
 
-import warnings
 from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from shoalkit.clustering.base import settings
-from shoalkit.clustering.base.estimator import Clusterer, with_settings
+from shoalkit.clustering.base.estimator import with_settings
 from shoalkit.clustering.base.first_pass import Scanner
 from shoalkit.clustering.base.fit import Fit
-from shoalkit.clustering.base.projection import project
 from shoalkit.clustering.base.streams import stream
-from shoalkit.clustering.selection.result import KChoice
 from shoalkit.clustering.series import passes
-from shoalkit.clustering.series.choice import MOST_CLUSTERS, choose_k
+from shoalkit.clustering.series.blend import NAMES, Neighbours
 from shoalkit.clustering.series.gaps import Normalizer, averaged
-from shoalkit.clustering.series.graph import Graph
-from shoalkit.clustering.series.inputs import is_list, list_as_rows, locate_times
-from shoalkit.clustering.series.metrics import METRICS, Matcher, Metric, typical
+from shoalkit.clustering.series.model import SeriesModel
+from shoalkit.clustering.series.partition import History, Partitioner
 from shoalkit.clustering.series.subclusters import (
     ALIKE,
     Compressor,
@@ -28,12 +23,10 @@ from shoalkit.clustering.series.subclusters import (
     automatic_threshold,
     unit,
 )
-from shoalkit.clustering.series.update import absorb, extend, revise
+from shoalkit.clustering.series.update import absorb
 from shoalkit.errors import InputError
-from shoalkit.features import Features
-from shoalkit.missing.objects import decoded
 from shoalkit.progress import stage
-from shoalkit.runtime.data.containers import Locate
+from shoalkit.resources import single_threaded_blas
 from shoalkit.runtime.data.rows import Data, LabelRecord
 from shoalkit.runtime.mapped import MappedRuntime
 
@@ -45,7 +38,7 @@ MAX_SUMMARY_VALUES = 2**21  # prototypes times length; the passes hold about twe
 
 
 @with_settings
-class SeriesClusterer(Clusterer):
+class SeriesClusterer(SeriesModel):
     """Clusters time series, one a row, by shape, whatever their level and amplitude.
 
     The series are compressed into subclusters, block by block, and those are clustered [1]_.
@@ -53,9 +46,11 @@ class SeriesClusterer(Clusterer):
     Parameters
     ----------
     n_clusters : int or "auto", default="auto"
-        "auto" takes the number of clearly separate groups in `k_range`.
-    metric : {"dtw", "shape", "euclidean"}, default="dtw"
-        Forgive local warps, forgive a shift of any size, or compare time step by time step.
+        "auto" takes the number of groups in `k_range`, which is 1 if there are none.
+    metric : {"auto", "dtw", "convolution", "shape", "euclidean"}, default="auto"
+        "dtw" forgives local warps, "shape" a shift of any size, and "euclidean" neither.
+        "convolution" compares which short patterns occur, wherever they do. "auto" takes "dtw",
+        "convolution" or a blend, by how well each separates the series.
     window : float, default=0.15
         The furthest that DTW moves a value, as a share of the length.
     threshold : float or "auto", default="auto"
@@ -83,7 +78,8 @@ class SeriesClusterer(Clusterer):
         are read again on each pass.
     feature_dim : str or list of str, default=None
         The dimension of xarray input that holds time: by default "feature", else the last,
-        unless that is an axis of a map.
+        unless that is an axis of a map. Channels are a Dataset's variables, a dimension called
+        "channel" or "variable", or the first of two dimensions given here.
     verbose : bool, default=False
         Show progress.
 
@@ -91,14 +87,28 @@ class SeriesClusterer(Clusterer):
     ----------
     labels_ : array of int32, shape (n_series,)
         For the series of the latest call.
-    cluster_centers_ : ndarray of shape (n_clusters, n_times)
-        The shapes at their clusters' mean level and amplitude, in the input's units.
-    shapes_, spread_ : ndarray of shape (n_clusters, n_times)
+    cluster_centers_ : ndarray of shape (n_clusters, n_channels * n_times)
+        The shapes at their clusters' mean level and amplitude, in the input's units. A row holds
+        its channels one after the other.
+    shapes_, spread_ : ndarray of shape (n_clusters, n_channels * n_times)
         The mean and standard deviation of each cluster's aligned series, in z-scores.
     sizes_ : ndarray of shape (n_clusters,)
         Over all calls, each series counted as it was labelled then.
     n_clusters_, n_samples_, n_skipped_ : int
         The clusters, and the series seen and left out over all calls.
+    n_channels_ : int
+    metric_ : str
+        The metric that was used; "dtw+convolution" for a blend.
+    metric_weights_ : dict
+        Each metric's share in it.
+    radii_ : ndarray of shape (n_clusters,)
+        The root mean square of `distances` in each cluster.
+    odd_limits_ : ndarray of shape (n_clusters,)
+        The distance from which a series is odd: unlike even its own cluster.
+    n_odd_ : int
+        The number of odd series in the latest call.
+    odd_series_ : list of dict
+        The `row`, `cluster`, `distance` and `outlier_score` of up to 100 of them, farthest first.
     distortion_ : float
         The sum of squared Euclidean distances from the z-scored series to their clusters' shapes.
     n_prototypes_ : int
@@ -108,7 +118,9 @@ class SeriesClusterer(Clusterer):
     scores_ : dict
         How closely the subclusters stand for the series.
     k_scores_ : list of dict
-        With automatic k, the separation and contrast of each k tried.
+        With automatic k, the scores of each k tried.
+    overlapping_ : bool
+        With automatic k, whether the clusters were found with no clear gaps between them.
     k_at_edge_ : bool
         With automatic k, whether the range may have cut the search short.
 
@@ -129,28 +141,9 @@ class SeriesClusterer(Clusterer):
     [1]
     """
 
-    kind = "series"
-    _stored_arrays = Clusterer._stored_arrays | {
-        "shapes_": ("shapes", ("cluster", "feature")),
-        "spread_": ("spread", ("cluster", "feature")),
-        "subcluster_labels_": ("subcluster_labels", ("subcluster",)),
-        "subcluster_counts_": ("subcluster_counts", ("subcluster",)),
-        "subcluster_sums_": ("subcluster_sums", ("subcluster", "subcluster_time")),
-        "subcluster_squares_": ("subcluster_squares", ("subcluster", "subcluster_time")),
-        "subcluster_levels_": ("subcluster_levels", ("subcluster", "moment")),
-    }
-    _stored_values = (
-        *Clusterer._stored_values,
-        "threshold_",
-        "distortion_",
-        "provisional_",
-        "from_list_",
-        "step_",
-    )
-
     n_clusters: int | str = "auto"
     _: KW_ONLY
-    metric: str = "dtw"
+    metric: str = "auto"
     window: float = 0.15
     threshold: float | str = "auto"
     max_prototypes: int = 512
@@ -162,8 +155,8 @@ class SeriesClusterer(Clusterer):
 
         Parameters
         ----------
-        X : array-like of shape (n_series, n_times), or a list of series
-            In any container that `KMeans` takes.
+        X : array-like of shape (n_series, n_times) or (n_series, n_times, n_channels)
+            In any container that `KMeans` takes, or as a list of series.
         y : ignored
 
         Returns
@@ -180,7 +173,7 @@ class SeriesClusterer(Clusterer):
 
         Parameters
         ----------
-        X : array-like of shape (n_series, n_times), or a list of series
+        X : array-like of shape (n_series, n_times) or (n_series, n_times, n_channels)
         y : ignored
 
         Returns
@@ -192,63 +185,46 @@ class SeriesClusterer(Clusterer):
         self.fit(X).provisional_ = True
         return self
 
-    def summary(self) -> dict[str, Any]:
-        return super().summary() | {
-            "metric": self.metric,
-            "n_prototypes": self.n_prototypes_,
-            "threshold": self.threshold_,
-            "compression": self.scores_["compression"],
-            "distortion": self.distortion_,
-        }
+    def distances(self, X: Any) -> tuple[Any, Any]:
+        """Measure each series against the shape of the cluster that `predict` gives it.
 
-    @property
-    def n_prototypes_(self) -> int:
-        return len(self.subcluster_counts_)
+        Parameters
+        ----------
+        X : array-like of shape (n_series, n_times) or (n_series, n_times, n_channels)
 
-    @property
-    def scores_(self) -> dict[str, float]:
-        """Series for each prototype, the share of variance that this loses, and the distortion."""
-        found = self._subclusters
-        return {
-            "compression": float(found.counts.mean()),
-            "compression_loss": float(np.average(found.scatter, weights=found.counts)),
-            "distortion": self.distortion_,
-        }
+        Returns
+        -------
+        distance : array of shape (n_series,)
+            The root mean square difference in z-scores, after alignment: 0 for the same shape,
+            and about 1.4 for an unrelated one. NaN for a series with no value.
+        outlier_score : array of shape (n_series,)
+            The distance over the cluster's entry in `radii_`, so about 1 is usual.
+        """
+        found = self._own_distances(X)
+        return found[..., 0], found[..., 1]
 
     def _fit(self, fit: Fit, data: Data) -> None:
         earlier = self._subclusters if self.__sklearn_is_fitted__() else None
+        channels = self.n_channels_
         if not earlier and self.metric != "euclidean":
-            self.step_ = -(-self.n_features_in_ // MAX_LENGTH)
-        coarsen = partial(averaged, step=self._step)
-        runtime, sample = MappedRuntime(fit.runtime, coarsen), coarsen(fit.stats.sample)
-        known, length = (
-            unit(earlier.means) if earlier else None,
-            -(-self.n_features_in_ // self._step),
-        )
-        normalizer = Normalizer(length, None)
-        if not self.ragged:
-            normalizer = Normalizer.from_sample(sample, length, known)
+            self.step_ = -(-self._n_times // MAX_LENGTH)
+        coarsen = partial(averaged, step=self._step, channels=channels)
+        sample, length = coarsen(fit.stats.sample), -(-self._n_times // self._step)
+        known = unit(earlier.means) if earlier else None
+        normalizer = Normalizer.from_sample(sample, channels, length, self.ragged, known)
         compressor = self._compressor(fit, normalizer(sample)[1], earlier)
-        work = fit.stats.n_usable * compressor.capacity * length
+        work = fit.stats.n_usable * compressor.capacity * length * channels
         fit.expect_seconds(work * SECONDS_PER_WORK / fit.runtime.threads)
         with stage("Compressing"):
-            arguments = runtime, compressor, normalizer, fit.seed
+            arguments = MappedRuntime(fit.runtime, coarsen), compressor, normalizer, fit.seed
             batch = fit.once("subclusters", Subclusters, partial(passes.compress, *arguments))
-        with stage("Clustering"):
+        with stage("Clustering"), single_threaded_blas():
             self._cluster(batch, earlier, compressor)
         matcher, record = self._matcher(), LabelRecord(fit.runtime)
         with stage("Labelling"):
-            sizes, distortion = passes.label(
-                runtime, matcher, self.shapes_[:, :: self._step], record
-            )
-        distortion *= self._step
-        self.sizes_: np.ndarray
-        self.distortion_: float
-        if earlier:
-            sizes[: len(self.sizes_)] += self.sizes_
-            distortion += self.distortion_
-        self.sizes_, self.distortion_, self.threshold_ = sizes, distortion, compressor.threshold
-        self.labels_ = data.fitted_labels(record, partial(_label, matcher, self._step))
+            self._keep_tally(passes.label(fit.runtime, matcher, record))
+        self.threshold_ = compressor.threshold
+        self.labels_ = data.fitted_labels(record, matcher)
 
     def _capacity(self, length: int) -> int:
         """The most subclusters to keep: fewer of very long series, but 8 for each cluster."""
@@ -269,123 +245,33 @@ class SeriesClusterer(Clusterer):
     def _cluster(
         self, found: Subclusters, earlier: Subclusters | None, compressor: Compressor
     ) -> None:
-        """Set all subclusters, and their clusters."""
-        automatic, (low, high) = self.n_clusters == "auto", self._k_bounds()
+        """Set all subclusters, the metric and the clusters."""
+        automatic, history, open_metric = self.n_clusters == "auto", None, self.metric == "auto"
         if earlier:
-            found, history = absorb(compressor, earlier, self.subcluster_labels_, found)
-        distances = self._metric.pairs(unit(found.means), self.n_jobs)
-        least = max(low, self.n_clusters_) if earlier else low
-        most = high if automatic and high else max(MOST_CLUSTERS, 2 * least)
-        graph = Graph(found, distances, low, max(most, least) if automatic or earlier else low)
-        natural = low
-        if automatic or earlier:
-            tried = most if automatic and high else min(most, int(found.counts.sum()) // 2)
-            natural, k_scores = choose_k(graph, low if automatic else 1, tried)
-            natural = min(natural, len(found))
-        if automatic and natural > 2:  # small groups need a graph with fewer neighbours
-            graph = Graph(found, distances, natural, max(most, least))
-        partition = graph.cut if self.linkage == "graph" else graph.average_linkage
-        if low > len(found):
-            message = (
-                f"only {len(found)} of the {low} clusters are real: "
-                "the series form no more subclusters at this threshold"
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
-        if earlier:
-            # A model that `partial_fit` began may not have seen all of its n_clusters shapes yet.
-            provisional = not automatic and hasattr(self, "provisional_")
-            kept, k = extend(graph, history, natural, most, provisional)
-            # Clusters from a few hundred series are still open to correction.
-            settled = k > self.n_clusters_ or (
-                history.sum() > self.max_prototypes and not provisional
-            )
-            k = max(k, natural if automatic else low)
-            clusters = revise(graph, partition(min(k, len(found))), kept, settled)
-        else:  # numbered from the largest
-            clusters = partition(min(natural, len(found)))
-            clusters = np.argsort(np.argsort(-np.bincount(clusters, found.counts)))[clusters]
-        self._describe(found, clusters, distances)
-        if automatic:
-            self._keep_choice(KChoice(natural, k_scores, low < natural == most))
-
-    def _describe(self, found: Subclusters, clusters: np.ndarray, distances: np.ndarray) -> None:
-        members = [np.flatnonzero(clusters == j) for j in range(clusters.max() + 1)]
-        outlines = [typical(self._metric, found, group, distances) for group in members]
-        self.shapes_, self.spread_ = self._at_full_length(np.stack(outlines, axis=1))
-        totals = found.merged(clusters)
-        level, amplitude = totals.levels.T[:, :, None] / totals.counts[:, None]
-        self.cluster_centers_, self.subcluster_labels_ = level + amplitude * self.shapes_, clusters
-        for name, values in vars(found).items():
-            setattr(self, f"subcluster_{name}_", values)
-
-    def _projection(self) -> dict[str, Any]:
-        """No sample is kept, so the subclusters stand for the series."""
-        found, labels, length = (
-            self._subclusters,
-            self.subcluster_labels_,
-            self.subcluster_sums_.shape[1],
-        )
-        means = found.means * np.sqrt(length)
-        # `shapes_` are means of aligned series, so they need not lie among these points.
-        totals = [(labels == j) * found.counts for j in range(self.n_clusters_)]
-        centers = [
-            np.average(means, axis=0, weights=counts) if counts.any() else shape
-            for counts, shape in zip(totals, self.shapes_[:, :: self._step], strict=True)
-        ]
-        plane = project(means, labels, np.array(centers), np.ones(length))
-        dims, axes = plane["projection_axes"]
-        return plane | {"projection_axes": (dims, self._at_full_length(axes) / self._step)}
-
-    def _at_full_length(self, values: np.ndarray) -> np.ndarray:
-        return values.repeat(self._step, axis=-1)[..., : self.n_features_in_]
-
-    def _labels(self, data: Data) -> Any:
-        return data.per_row(
-            partial(_label, self._matcher(), self._step),
-            np.int32,
-            missing=self.missing,
-            n_jobs=self.n_jobs,
-        )
-
-    def _matcher(self) -> Matcher:
-        clusters = self.subcluster_labels_
-        return Matcher(self._metric, self._subclusters, clusters, self.missing, self.ragged)
+            found, counts = absorb(compressor, earlier, self.subcluster_labels_, found)
+            streamed, long = hasattr(self, "provisional_"), counts.sum() > self.max_prototypes
+            history = History(counts, streamed and not automatic, long)
+            # A stream may change its metric for as long as it may redraw its clusters.
+            open_metric &= history.provisional or (streamed and not long)
+        blend = self._blend.with_weights({}) if open_metric else self._blend
+        neighbours = Neighbours(found, blend, self.n_jobs)
+        rng = stream(self.seed_, "surrogates")
+        partition = Partitioner(
+            self._k_bounds(), automatic, self.metric == "auto", self.linkage, rng
+        )(neighbours, blend.weights, history)
+        self._keep_blend(neighbours.blend.with_weights(partition.weights))
+        self._keep_clusters(found, partition.clusters, neighbours.aligned)
+        if partition.choice:
+            self._keep_choice(partition.choice)
+            self.overlapping_: bool = partition.overlapping or getattr(self, "overlapping_", False)
 
     def _scanner(self, data: Data, seed: int) -> Scanner:
         size = self.max_prototypes
         return passes.SeriesScanner(data.layout, self.missing, seed, size)
 
-    def _as_data(self, X: Any, locate: Locate = lambda _: None) -> Data:
-        X = decoded(X)
-        if is_list(X):
-            length = getattr(self, "n_features_in_", None)
-            if length is None:
-                self.from_list_ = True
-            X = list_as_rows(X, length, self.ragged, self.missing)
-        elif getattr(X, "ndim", 0) == 3 and 1 in X.shape[1:] and not hasattr(X, "dims"):
-            X = X.reshape(len(X), -1)  # as tslearn and aeon hold series with one channel
-        return super()._as_data(X, locate)
-
-    def _locate(self, new: Features) -> np.ndarray | None:
-        return locate_times(self._features, new, self.ragged)
-
-    def _check_width(self, data: Data) -> None:
-        if data.n_features != self.n_features_in_ and not (
-            self.ragged or hasattr(self, "from_list_")
-        ):
-            raise InputError(
-                f"X has {data.n_features} features, but SeriesClusterer is expecting "
-                f"{self.n_features_in_} features as input. Give missing readings as NaN; to "
-                "stretch series of other lengths, pass a list or fit with ragged=True (--ragged)"
-            )
-
-    def _restore(self, result: Any) -> None:
-        # Results from before this setting existed took every missing end for a shorter series.
-        self.ragged = result.attrs["settings"].get("ragged", True)
-
     def _check_settings(self) -> None:
         super()._check_settings()
-        settings.check_choice("metric", self.metric, METRICS)
+        settings.check_choice("metric", self.metric, NAMES)
         settings.check_choice("linkage", self.linkage, ["graph", "average"])
         settings.check_number("max_prototypes", self.max_prototypes, 2, whole=True)
         for name in ["window"] if self.threshold == "auto" else ["window", "threshold"]:
@@ -398,21 +284,3 @@ class SeriesClusterer(Clusterer):
                 f"clusters ({k:,}) to {MAX_PROTOTYPES:,}",
                 "max_prototypes",
             )
-
-    @property
-    def _step(self) -> int:
-        """How many times are averaged into one."""
-        return getattr(self, "step_", 1)
-
-    @property
-    def _metric(self) -> Metric:
-        return Metric(self.metric, self.window)
-
-    @property
-    def _subclusters(self) -> Subclusters:
-        names = Subclusters.__dataclass_fields__
-        return Subclusters(*(getattr(self, f"subcluster_{name}_") for name in names))
-
-
-def _label(matcher: Matcher, step: int, rows: np.ndarray) -> np.ndarray:
-    return matcher(averaged(rows, step))

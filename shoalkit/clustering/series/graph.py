@@ -18,17 +18,20 @@ REGULARIZATION = 0.01
 # A cluster of n series has CUT_PRIOR / n added to its conductance, since a few series
 # may have no outward edges by chance.
 CUT_PRIOR = 0.3
+# One group cut in parts has a separation of about 1. By chance, n generated random walks reach up
+# to about MIN_SEPARATION + CHANCE / n, and far more when cut in two: into rising and falling ones.
+MIN_SEPARATION, CHANCE, CHANCE_IN_TWO = 1.8, 45, 400
+MAX_CHANCE = 9  # as CUT_PRIOR bounds the separation of a few series
 
 
 class Graph:
-    """`distances` are the squared ones between prototypes; `k` is the fewest clusters wanted."""
+    """`distances` are the squared ones between prototypes; `most` is the most clusters wanted."""
 
-    def __init__(self, found: Subclusters, distances: np.ndarray, k: int, most: int) -> None:
-        self.found, self.distances = found, distances
+    def __init__(
+        self, found: Subclusters, distances: np.ndarray, edges: np.ndarray, most: int
+    ) -> None:
+        self.found, self.distances, self.edges = found, distances, edges
         n = len(found)
-        self.edges = _edge_weights(
-            found, distances, min(max(n // (2 * max(k, 2)), 2), MAX_NEIGHBOURS, n - 1)
-        )
         self.degrees = self.edges.sum(axis=1)
         scale = self.degrees**-0.5
         wanted = [max(n - most - 1, 0), n - 1]
@@ -63,6 +66,16 @@ class Graph:
         outward = (self.edges * (labels[:, None] != labels)).sum(axis=1)
         return np.bincount(labels, outward) / np.bincount(labels, self.degrees)
 
+    def modularity(self, labels: np.ndarray) -> float:
+        """The share of edge weight inside clusters, less the share that chance would put there."""
+        shares = np.bincount(labels, self.degrees) / self.degrees.sum()
+        return float(shares @ (1 - self.conductances(labels) - shares))
+
+    def clear_separation(self, k: int) -> float:
+        """The separation of k clusters that chance seldom gives."""
+        chance = (CHANCE if k > 2 else CHANCE_IN_TWO) / self.found.counts.sum()
+        return MIN_SEPARATION + min(chance, MAX_CHANCE)
+
     def separation(self, labels: np.ndarray) -> float:
         """Eigenvalue k + 1 of the normalised Laplacian, over the highest of k conductances.
 
@@ -75,9 +88,15 @@ class Graph:
         return float(self.values[k] / cuts.max()) if 1 < k < len(self.values) else 0.0
 
 
-def _edge_weights(found: Subclusters, distances: np.ndarray, neighbours: int) -> np.ndarray:
-    """Edge weights exp(-d^2 / (s_i s_j)) between neighbours, with a local scale s for each node."""
-    n = len(found)
+def edge_weights(
+    counts: np.ndarray, scatter: np.ndarray, distances: np.ndarray, k: int
+) -> np.ndarray:
+    """Edge weights exp(-d^2 / (s_i s_j)) between neighbours, with a local scale s for each node.
+
+    `k` is the fewest clusters wanted, as small clusters need fewer neighbours.
+    """
+    n = len(counts)
+    neighbours = min(max(n // (2 * max(k, 2)), 2), MAX_NEIGHBOURS, n - 1)
     if n == 1:
         return np.ones((1, 1))
     order = np.argsort(distances - np.eye(n), axis=1, kind="stable")[:, : neighbours + 1]
@@ -85,10 +104,8 @@ def _edge_weights(found: Subclusters, distances: np.ndarray, neighbours: int) ->
     # s^2 is the squared distance to the last neighbour. In a small, distant group that neighbour
     # lies in another group, so s^2 is capped at twice the squared distance that encloses
     # MIN_GROUP_SERIES series, though not below the median over all nodes.
-    enough = (found.counts[order].cumsum(axis=1) < min(MIN_GROUP_SERIES, neighbours + 1)).sum(
-        axis=1
-    )
-    own = np.maximum(near[np.arange(n), enough], found.scatter)
+    enough = (counts[order].cumsum(axis=1) < min(MIN_GROUP_SERIES, neighbours + 1)).sum(axis=1)
+    own = np.maximum(near[np.arange(n), enough], scatter)
     scales = np.sqrt(np.minimum(near[:, -1], np.maximum(2 * own, np.median(near[:, -1]))) + 1e-6)
     edges = np.zeros((n, n))
     weights = np.exp(-near / (scales[:, None] * scales[order]))
@@ -96,7 +113,7 @@ def _edge_weights(found: Subclusters, distances: np.ndarray, neighbours: int) ->
     edges = (edges + edges.T) / 2
     # Self-loops stand for edges among a subcluster's members, and top up a low degree.
     usual = neighbours / np.e
-    inner = np.clip(usual - edges.sum(axis=1), 0, (found.counts - 1) / np.e)
+    inner = np.clip(usual - edges.sum(axis=1), 0, (counts - 1) / np.e)
     everywhere = np.exp(-distances / (distances.mean() + 1e-6)) * (1 - np.eye(n))
     everywhere = (everywhere + 1e-9) * REGULARIZATION * usual / everywhere.sum(axis=1).mean()
     return edges + np.diag(inner) + everywhere

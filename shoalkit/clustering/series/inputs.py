@@ -15,25 +15,45 @@ def is_list(X: Any) -> bool:
     return listed and len(X) > 0 and all(hasattr(series, "__len__") for series in X)
 
 
-def list_as_rows(X: Any, length: int | None, ragged: bool, missing: str) -> np.ndarray:
-    """Each series stretched to `length`, or to that of the longest. Masked values are gaps."""
-    rows = np.full((len(X), length or max(map(len, X))), np.nan)
-    for i, series in enumerate(X):
-        try:
-            values: np.ndarray = np.ma.filled(np.ma.asarray(series, float), np.nan)
-            values = values.reshape(len(values))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"series {i:,} is not a list of numbers: {error}") from None
-        if not (known := np.isfinite(values)).all():
-            if (bad := ~known if missing == "error" else np.isinf(values)).any():
-                at = int(bad.argmax())
-                what = "a missing value (NaN)" if np.isnan(values[at]) else "infinity"
+def list_as_cube(X: Any, length: int | None, ragged: bool, missing: str) -> np.ndarray:
+    """As (series, time, channel), each series stretched to `length`, or to that of the longest.
+
+    Masked values are gaps.
+    """
+    lines = [_channels_of(series, i) for i, series in enumerate(X)]
+    cube = np.full((len(X), len(lines[0]), length or max(map(len, X))), np.nan)
+    for i, channels in enumerate(lines):
+        if len(channels) != cube.shape[1]:
+            counts = f"{len(channels)} channel(s), but the first has {cube.shape[1]}"
+            raise InputError(f"series {i:,} has {counts}; each is read as (time, channel)")
+        if not (known := np.isfinite(channels)).all():
+            if (bad := ~known if missing == "error" else np.isinf(channels)).any():
+                channel, at = np.argwhere(bad)[0]
+                what = "a missing value (NaN)" if np.isnan(channels[channel, at]) else "infinity"
                 raise InputError(f"row {i:,} (from 0), column {at} holds {what}")
-            if ragged and len(times := np.flatnonzero(known)):
-                values = np.interp(np.arange(times[0], times[-1] + 1), times, values[known])
-        if len(values):
-            rows[i] = stretched(values[None], rows.shape[1])
-    return rows
+            if ragged and known.any():
+                channels = _known_span(channels, known)
+        if channels.size:
+            cube[i] = stretched(channels, cube.shape[2])
+    return cube.transpose(0, 2, 1)
+
+
+def _channels_of(series: Any, number: int) -> np.ndarray:
+    try:
+        values: np.ndarray = np.ma.filled(np.ma.asarray(series, float), np.nan)
+        return values.T if values.ndim == 2 else values.reshape(1, len(values))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"series {number:,} is not a list of numbers: {error}") from None
+
+
+def _known_span(channels: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """From the first known time to the last, with the gaps between interpolated."""
+    times = np.flatnonzero(known.any(axis=0))
+    span = np.arange(times[0], times[-1] + 1)
+    filled = np.full((len(channels), len(span)), np.nan)
+    for c in np.flatnonzero(known.any(axis=1)):
+        filled[c] = np.interp(span, np.flatnonzero(known[c]), channels[c, known[c]])
+    return filled
 
 
 def locate_times(fitted: Features, new: Features, ragged: bool) -> np.ndarray | None:

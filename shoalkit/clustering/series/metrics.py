@@ -1,11 +1,10 @@
-"""The three metrics, as they are used on prototypes: all pairs, the nearest, and alignment."""
+"""The metrics that align series, as they are used on prototypes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.signal import fftconvolve
 
-from shoalkit.clustering.series.gaps import Normalizer
 from shoalkit.clustering.series.subclusters import Subclusters, products, unit
 from shoalkit.kernels import elastic
 from shoalkit.kernels.series import table_of
@@ -19,23 +18,37 @@ WARP_PENALTY = 0.2
 # Round numbers that bound time and memory.
 MAX_ELASTIC_LENGTH = 512  # longer series are averaged down to this for the shape and DTW metrics
 ROWS_PER_TASK = 64  # of the distance matrix
-MAX_BATCH_VALUES = 2**19  # normalised at once while labelling: 2 MB
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
     window: float
+    channels: int = 1
+
+    def cube(self, series: np.ndarray) -> np.ndarray:
+        """With the last axis split into (channel, time)."""
+        return series.reshape(*series.shape[:-1], self.channels, series.shape[-1] // self.channels)
+
+    def z_scores(self, series: np.ndarray) -> np.ndarray:
+        """Of unit series or their means. Centring turns a constant channel back into zeros."""
+        cube = self.cube(series)
+        centred = cube - cube.mean(axis=-1, keepdims=True)
+        return centred.reshape(series.shape) * series.shape[-1] ** 0.5
 
     def coarse(self, series: np.ndarray) -> np.ndarray:
-        if (length := series.shape[1]) <= MAX_ELASTIC_LENGTH or self.name == "euclidean":
+        length = series.shape[1] // self.channels
+        if length <= MAX_ELASTIC_LENGTH or self.name == "euclidean":
             return series
         edges = np.linspace(0, length, MAX_ELASTIC_LENGTH + 1).astype(int)
-        return unit(np.add.reduceat(series, edges[:-1], axis=1) / np.diff(edges))
+        means = np.add.reduceat(self.cube(series), edges[:-1], axis=2) / np.diff(edges)
+        return unit(means.reshape(-1, self.channels * MAX_ELASTIC_LENGTH))
 
-    def arguments(self, length: int) -> tuple[int, int, float]:
-        """For the kernels: the metric's code, the Sakoe-Chiba band and the warping penalty."""
-        return METRICS[self.name], int(np.ceil(self.window * length)), WARP_PENALTY / length
+    def arguments(self, width: int) -> tuple[int, int, int, float]:
+        """For the kernels: the metric's code, the channels, DTW's band and its penalty."""
+        length = width // self.channels
+        band = int(np.ceil(self.window * length))
+        return METRICS[self.name], self.channels, band, WARP_PENALTY / length
 
     def pairs(self, prototypes: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
         """The squared distances between all of some unit series."""
@@ -51,19 +64,35 @@ class Metric:
         lower = np.tril(lower, -1)
         return lower + lower.T
 
+    def to_one(self, series: np.ndarray, model: np.ndarray) -> np.ndarray:
+        """The squared distances from unit series to one more, all as `coarse` gives them.
+
+        DTW takes a plain shift where that fits better. A cluster can span shifts far beyond the
+        band, as each member needs only its neighbours within it.
+        """
+        if self.name == "euclidean":
+            return np.square(series - model).sum(axis=1)
+        table, (kind, *arguments) = table_of(series), self.arguments(len(model))
+        kinds = {kind, elastic.SHAPE}
+        out = np.zeros((len(kinds), 1, table.size // len(model)), np.float32)
+        for row, each in zip(out, kinds, strict=True):
+            elastic.to_table(model[None], table, each, *arguments, len(series) - 1, row)
+        return out[:, 0, : len(series)].min(axis=0)
+
     def alignment(self, prototypes: np.ndarray, model: np.ndarray) -> np.ndarray:
         """For each prototype, its time that matches each time of `model`; it may lie outside."""
-        times = np.arange(length := len(model), dtype=np.float64)
+        times = np.arange(length := len(model) // self.channels, dtype=np.float64)
         if self.name == "euclidean":
-            return np.broadcast_to(times, prototypes.shape)
+            return np.broadcast_to(times, (len(prototypes), length))
         if self.name == "shape":
-            shifts = fftconvolve(prototypes, model[None, ::-1], axes=1).argmax(axis=1)
-            return times + shifts[:, None] - (length - 1)
+            sums = fftconvolve(self.cube(prototypes), self.cube(model)[None, :, ::-1], axes=2)
+            return times + sums.sum(axis=1).argmax(axis=1)[:, None] - (length - 1)
         series, model = self.coarse(prototypes), self.coarse(unit(model[None]))[0]
-        paths, steps = np.empty(series.shape), np.linspace(0, length - 1, len(model))
+        paths = np.empty((len(series), len(model) // self.channels))
         elastic.warp_paths(series, model, *self.arguments(len(model))[1:], paths)
-        if len(model) == length:
+        if paths.shape[1] == length:
             return paths
+        steps = np.linspace(0, length - 1, paths.shape[1])
         return np.array([np.interp(times, steps, path * steps[1]) for path in paths])
 
 
@@ -71,7 +100,7 @@ def _distance_rows(shared: tuple, first: int) -> np.ndarray:
     series, table, arguments = shared
     strip = series[first : first + ROWS_PER_TASK]
     out = np.zeros((len(strip), table.size // series.shape[1]), np.float32)
-    elastic.lower_triangle(strip, table, *arguments, first, out)
+    elastic.to_table(strip, table, *arguments, first, out)
     return out
 
 
@@ -79,60 +108,20 @@ def typical(
     metric: Metric, found: Subclusters, members: np.ndarray, distances: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and standard deviation of some subclusters' series, aligned, in z-scores."""
-    counts, length = found.counts[members, None], found.sums.shape[1]
+    counts, width = found.counts[members, None], found.sums.shape[1]
+    length = width // metric.channels
     moments = found.sums[members] / counts, found.squares[members] / counts
     prototypes = unit(moments[0])
     mean = prototypes[(distances[np.ix_(members, members)] @ counts).argmin()]
     for _ in range(2):  # align to the medoid, then to the smoother mean that this gives
-        times = metric.alignment(prototypes, mean)
+        times = np.tile(metric.alignment(prototypes, mean), metric.channels)
         weights = counts * np.where((times > -0.5) & (times < length - 0.5), 1, 1e-9)
-        places = times.round().clip(0, length - 1).astype(np.intp)
+        places = (
+            times.round().clip(0, length - 1).astype(np.intp) + np.arange(width) // length * length
+        )
         mean, square = (
             np.average(np.take_along_axis(moment, places, axis=1), axis=0, weights=weights)
             for moment in moments
         )
-    spread = np.sqrt(np.maximum(square - mean**2, 0) * length)
-    return (mean - mean.mean()) * np.sqrt(length), spread
-
-
-class Matcher:
-    """Gives series the cluster of their nearest prototype."""
-
-    def __init__(
-        self, metric: Metric, found: Subclusters, clusters: np.ndarray, missing: str, ragged: bool
-    ):
-        self.metric, self.clusters, self.missing = metric, clusters, missing
-        prototypes = unit(found.means)
-        length = prototypes.shape[1]
-        self.normalizer = Normalizer(length, None) if ragged else Normalizer.with_donors(prototypes)
-        self.table, self.coarse = table_of(prototypes), metric.coarse(prototypes)
-        # A series outside its best correlated prototype's radius is compared with all prototypes,
-        # not just a shortlist. radius^2 = 2 * scatter + min(2 * gap^2, 1), where gap is the
-        # distance to the nearest other prototype. Correlation is 1 - distance^2 / 2.
-        neighbour = (products(prototypes) - 2 * np.eye(len(found))).max(axis=1)
-        self.min_corr = np.maximum(1 - found.scatter - 2 * (1 - neighbour), 0.5 - found.scatter)
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return self.measure(rows)[0]
-
-    def measure(
-        self, rows: np.ndarray, shapes: np.ndarray | None = None
-    ) -> tuple[np.ndarray, float]:
-        """Labels, and the z-scored series' squared distances to their clusters' `shapes`."""
-        labels, squares, length = np.full(len(rows), -1, np.int32), 0.0, self.table.shape[1]
-        arguments = self.metric.arguments(self.coarse.shape[1])
-        for at in range(0, len(rows), step := max(MAX_BATCH_VALUES // length, 1)):
-            usable, series, _ = self.normalizer(rows[at : at + step])
-            nearest, coarse = np.empty(len(series), np.intp), self.metric.coarse(series)
-            elastic.nearest_prototypes(
-                series, self.table, self.clusters, self.min_corr, coarse, self.coarse,
-                *arguments, nearest,
-            )  # fmt: skip
-            labels[at : at + step][usable] = self.clusters[nearest]
-            if shapes is not None:
-                # Centring turns a constant series back into zeros.
-                scores = (series - series.mean(axis=1, keepdims=True)) * np.sqrt(length)
-                squares += float(np.square(scores - shapes[self.clusters[nearest]]).sum())
-        if self.missing == "error":
-            labels[np.isnan(rows).any(axis=1)] = -1
-        return labels, squares
+    spread = np.sqrt(np.maximum(square - mean**2, 0) * width)
+    return metric.z_scores(mean), spread

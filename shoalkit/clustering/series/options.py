@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from shoalkit.errors import InputError
-from shoalkit.options import EstimatorOptions, FitCommand, Seed, UpdatedOutput
+from shoalkit.options import Distances, EstimatorOptions, FitCommand, Seed, UpdatedOutput
 
 
 @dataclass
@@ -13,8 +13,8 @@ class SeriesOptions(EstimatorOptions):
 
     seed: Seed = None
     metric: Annotated[
-        Literal["dtw", "shape", "euclidean"] | None,
-        "By default dtw for series, and euclidean for services.",
+        Literal["auto", "dtw", "convolution", "shape", "euclidean"] | None,
+        "By default auto for series, and euclidean for services.",
     ] = None
     window: Annotated[float | None, "DTW's band as a share of the length; 0.15 by default."] = None
     threshold: Annotated[float | None, "Affinity (0 to 1) that joins a subcluster."] = None
@@ -28,9 +28,14 @@ class SeriesOptions(EstimatorOptions):
         return replace(options, allow_missing=True)
 
 
+@dataclass
+class SeriesOutput(UpdatedOutput):
+    distances: Distances = False
+
+
 COMMAND = FitCommand(
     "Cluster time series, one a row, by their shape (-k auto by default); or add to a result.",
     SeriesOptions,
-    UpdatedOutput,
+    SeriesOutput,
     first="output k id update report",
 )

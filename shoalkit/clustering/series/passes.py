@@ -3,18 +3,20 @@
 import warnings
 import zlib
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from shoalkit.clustering.base.first_pass import BlockScan, Scanner
 from shoalkit.clustering.base.streams import stream
 from shoalkit.clustering.series.gaps import Normalizer
-from shoalkit.clustering.series.metrics import Matcher
+from shoalkit.clustering.series.matching import Matcher
+from shoalkit.clustering.series.odd import Tally
 from shoalkit.clustering.series.subclusters import Compressor, Subclusters
 from shoalkit.runtime.base import Runtime
 from shoalkit.runtime.data.blocks import Block
 from shoalkit.runtime.data.rows import LabelRecord
+
+_Labelled = tuple[Tally, dict[int, int]]  # with the checksums of the blocks' labels
 
 
 class SeriesScanner(Scanner):
@@ -55,19 +57,18 @@ def _join(compressor: Compressor, some: Subclusters, others: Subclusters) -> Sub
     return compressor.join(some + others)[0]
 
 
-def label(
-    runtime: Runtime, matcher: Matcher, shapes: np.ndarray, record: LabelRecord
-) -> tuple[np.ndarray, float]:
-    """Fill the `record`. Gives the clusters' sizes, and the distortion."""
-    parts = runtime.collect("label", partial(_label_block, matcher, shapes, record))
-    checksums, sizes, squares = zip(*parts, strict=True)
-    record.checksums = {index: value for part in checksums for index, value in part.items()}
-    return np.sum(sizes, axis=0), sum(squares)
+def label(runtime: Runtime, matcher: Matcher, record: LabelRecord) -> Tally:
+    """Fill the `record`, and measure each series against its cluster."""
+    work = partial(_label_block, matcher, record)
+    tally, record.checksums = runtime.reduce_in_order("label", work, _add_labelled)
+    return tally
 
 
-def _label_block(
-    matcher: Matcher, shapes: np.ndarray, record: LabelRecord, block: Block
-) -> tuple[Any, ...]:
-    labels, squares = matcher.measure(block.rows, shapes)
-    sizes = np.bincount(labels + 1, minlength=len(shapes) + 1)[1:]
-    return record.add(block, labels), sizes, squares
+def _label_block(matcher: Matcher, record: LabelRecord, block: Block) -> _Labelled:
+    labels, distances, distortion = matcher.measure(block.rows)
+    tally = Tally.of(labels, distances, distortion, len(matcher.shapes), block.start)
+    return tally, record.add(block, labels)
+
+
+def _add_labelled(some: _Labelled, others: _Labelled) -> _Labelled:
+    return some[0] + others[0], some[1] | others[1]

@@ -19,13 +19,12 @@ ALIKE = 1 - 1e-5  # the highest threshold: identical series pass it despite floa
 THRESHOLD_QUANTILE = 0.95
 
 
-def normalized(rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which rows are usable; those as unit series; and their means and standard deviations."""
+def normalized(rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows as unit series, and their means and standard deviations: NaN for an unusable row."""
     series, levels = np.empty((len(rows), length), np.float32), np.empty((len(rows), 2))
     rounding = float(np.finfo(rows.dtype).eps) / 2
     kernels.normalize(frozen(rows, rows.dtype), rounding, series, levels)
-    usable = ~np.isnan(levels[:, 0])
-    return (usable, series, levels) if usable.all() else (usable, series[usable], levels[usable])
+    return series, levels
 
 
 def unit(series: np.ndarray) -> np.ndarray:
@@ -34,11 +33,15 @@ def unit(series: np.ndarray) -> np.ndarray:
 
 
 def products(series: np.ndarray) -> np.ndarray:
-    """All pairs' dot products. BLAS could round them differently on another number of threads."""
-    table = kernels.table_of(series)
+    """All pairs' dot products."""
+    return products_with(series, kernels.table_of(series), len(series)).astype(np.float64)
+
+
+def products_with(series: np.ndarray, table: np.ndarray, count: int) -> np.ndarray:
+    """With a table's first `count` series. BLAS would round by its number of threads."""
     out = np.empty((len(series), table.size // series.shape[1]), np.float32)
-    kernels.all_products(np.ascontiguousarray(series, np.float32), table, out)
-    return out[:, : len(series)].astype(np.float64)
+    kernels.all_products(np.ascontiguousarray(series, np.float32), table, count, out)
+    return out[:, :count]
 
 
 def automatic_threshold(sample: np.ndarray) -> float:
@@ -67,6 +70,8 @@ class Subclusters:
     sums: np.ndarray
     squares: np.ndarray
     levels: np.ndarray  # of the members' means and standard deviations, in the input's units
+    # One member of each. A mean has lost the fine detail that convolutions measure.
+    exemplars: np.ndarray
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -90,7 +95,16 @@ class Subclusters:
         return np.add.outer(dots.diagonal(), dots.diagonal()) - 2 * dots
 
     def merged(self, groups: np.ndarray) -> Self:
-        return type(self)(*(_add_up(values, groups) for values in vars(self).values()))
+        """Each group keeps the exemplar of its largest part."""
+        parts = self.counts, self.sums, self.squares, self.levels
+        counts, sums, squares, levels = (_add_up(values, groups) for values in parts)
+        return type(self)(counts, sums, squares, levels, self.exemplars[_best(self.counts, groups)])
+
+
+def _best(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The place of the highest score in each group."""
+    order = np.lexsort((-scores, groups))
+    return order[np.flatnonzero(np.diff(groups[order], prepend=-1))]
 
 
 def _add_up(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -106,13 +120,14 @@ class Compressor:
     def compress(
         self, series: np.ndarray, levels: np.ndarray, rng: np.random.Generator
     ) -> Subclusters:
-        labels = self._gather(
+        labels, affinities = self._gather(
             series, np.ones(len(series)), rng.permutation(len(series)), self.capacity
         )
         counts = np.bincount(labels).astype(np.float64)
         sums, squares = np.zeros((2, len(counts), series.shape[1]))
         kernels.add_moments(series, labels, sums, squares)
-        found = Subclusters(counts, sums, squares, _add_up(levels, labels))
+        exemplars = series[_best(affinities, labels)]
+        found = Subclusters(counts, sums, squares, _add_up(levels, labels), exemplars)
         return found.merged(self._shrink(found, np.full(len(found), -1)))
 
     def join(
@@ -123,7 +138,7 @@ class Compressor:
         Those with different `sides` are never merged (cannot-link); -1 may merge with any.
         """
         order = np.argsort(-both.counts, kind="stable")
-        labels = self._gather(both.means.astype(np.float32), both.counts, order, len(both))
+        labels = self._gather(both.means.astype(np.float32), both.counts, order, len(both))[0]
         taken = np.full(labels.max(initial=-1) + 1, -1)
         if sides is not None:
             np.maximum.at(taken, labels, sides)
@@ -135,7 +150,8 @@ class Compressor:
 
     def _gather(
         self, series: np.ndarray, weights: np.ndarray, order: np.ndarray, capacity: int
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each series' subcluster, and its mean correlation with the other members."""
         least, spare = 2 * min(self.threshold, ALIKE) - 1, capacity + capacity // 2 + 1
         table, masses = kernels.table_of(series[:0], spare), np.zeros(spare)
         labels, affinities = np.full(len(series), -1), np.empty(len(series))
@@ -145,7 +161,8 @@ class Compressor:
         kernels.affinities(series, weights, table, masses, labels, affinities)
         leaving = np.argsort(affinities, kind="stable")[: np.count_nonzero(affinities < least)]
         kernels.sweep(series, weights, leaving, least, table, masses, labels)
-        return labels
+        kernels.affinities(series, weights, table, masses, labels, affinities)
+        return labels, affinities
 
     def _shrink(self, found: Subclusters, sides: np.ndarray) -> np.ndarray:
         """Each subcluster's group, after Ward merging down to the most that may be kept."""

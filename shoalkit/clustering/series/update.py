@@ -6,8 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 
-from shoalkit.clustering.series.choice import MIN_SEPARATION
-from shoalkit.clustering.series.graph import Graph
+from shoalkit.clustering.series.graph import MIN_SEPARATION, Graph
 from shoalkit.clustering.series.subclusters import Compressor, Subclusters
 
 # The values are empirical. `python -m benchmarks series quality` measures their effect.

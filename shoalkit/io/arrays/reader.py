@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from shoalkit.errors import InputError
-from shoalkit.features import Features, default_feature_dim
+from shoalkit.features import Features, check_channels, default_feature_dim, series_dims, time_dim
 from shoalkit.io import sparse
 from shoalkit.io.arrays import select
 from shoalkit.io.arrays.join import is_time, join
@@ -43,7 +43,7 @@ def open_arrays(
     grid = fitted.attrs.get("grid", {}) if fitted else {}
     choice = _Choice(files, options, [name.removeprefix(f"{group}/") for name in asked], grid)
     choice.find_roles(group)
-    choice.find_dims(series)
+    choice.find_dims(series, fitted.attrs.get("n_channels", 1) if fitted else None)
     parts = [choice.open(file, memory) for file in files]
     names = [source.name for source in sources]
     data = join(sparse.alike(parts), names, choice.dims) if parts[1:] else parts[0]
@@ -98,7 +98,8 @@ class _Choice:
             name = (getattr(self.options, role) or "").removeprefix(f"{group}/")
             self.roles |= {role: name} if name in self.found.variables else {}
 
-    def find_dims(self, series: bool) -> None:
+    def find_dims(self, series: bool, channels: int | None) -> None:
+        """`channels` is the number that a fitted model of series has."""
         self.names = self._variables(self.file)
         array = self.found[self.names[0]]
         dims = [*self.steps, *array.dims]
@@ -106,13 +107,20 @@ class _Choice:
         asked = self.options.feature_dim or (usual if set(usual) <= set(dims) else [])
         self.dims: list[Hashable] = list(dict.fromkeys(_named(dims, name) for name in asked))
         self.dropped: list[Hashable] = []
+        several = series and channels != 1  # whether the series may have several channels
         if self.names[1:] or len(dims) == 1:
+            if several and not self.dims and (time := time_dim(dims)):
+                self.dims = [time]
             self.dims = ["variable", *self.dims] if len(dims) > 1 else ["variable"]
         elif not self.dims:
             if series and len(dims) == 3 and not self.steps and 1 in array.shape[1:]:
                 # One channel, as tslearn and aeon save series.
                 self.dropped = [dims.pop(2 if array.shape[2] == 1 else 1)]
             self.dims = [default_feature_dim(dims)]
+            if several and len(dims) == 3 and all(map(_unnamed, dims)):
+                self.dims = [dims[axis] for axis in _channel_and_time(array.shape, channels)]
+        if several and len(self.dims) == 1:
+            self.dims = series_dims(dims, self.dims[0] if asked else None) or self.dims
         if self.dims == [None] or set(dims) <= set(self.dims):
             raise InputError(
                 f"{self.file.source.name}: {array.name!r} has the dimensions {listed(dims)}; say "
@@ -213,6 +221,15 @@ class _Choice:
         if self.done:
             passed, text = passed & data["selected"].variable, f"({self.done}) and ({text})"
         return data.drop_vars(tested).assign_coords(selected=passed).assign_attrs(where=text)
+
+
+def _channel_and_time(shape: tuple[int, ...], channels: int | None) -> tuple[int, int]:
+    """The axes of series in a bare array. A model's number of `channels` tells them apart."""
+    if channels is None:
+        check_channels(shape, "--feature-dim 1,2; for a grid with time last, --feature-dim 2")
+    elif channels not in shape[1:]:
+        raise InputError(f"the result has {channels} channels, but the array has the shape {shape}")
+    return (2, 1) if channels in (None, shape[2]) else (1, 2)
 
 
 def _unnamed(dim: Hashable) -> bool:

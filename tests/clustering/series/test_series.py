@@ -17,9 +17,11 @@ from benchmarks import shapes
 from shoalkit import InputError, SeriesClusterer
 from shoalkit.clustering.base.stored import from_dataset
 from shoalkit.clustering.series import metrics, passes, subclusters
+from shoalkit.clustering.series.blend import Blend
+from shoalkit.clustering.series.matching import Matcher
 from shoalkit.runtime.data.blocks import block_edges
 
-METRICS = ["dtw", "shape", "euclidean"]
+METRICS = ["auto", "dtw", "shape", "euclidean"]
 
 
 def three_shapes(n, length=48, noise=0.15, seed=0):
@@ -34,7 +36,7 @@ def fourth_shape(n, length=48):
 
 
 def units(X):
-    return subclusters.normalized(X, X.shape[1])[1]
+    return subclusters.normalized(X, X.shape[1])[0]
 
 
 def plain_dtw(a, b, band, penalty):
@@ -67,15 +69,17 @@ def test_distances_match_their_definitions(length, window):
 def test_pruned_search_finds_the_nearest_of_all_prototypes(name):
     X = np.random.default_rng(0).normal(size=(140, 40)).cumsum(axis=1)
     series, metric = units(X), metrics.Metric(name, 0.15)
-    found = subclusters.Subclusters(np.ones(100), series[:100], series[:100] ** 2, X[:100, :2])
-    matcher = metrics.Matcher(metric, found, np.arange(100), "skip", False)
+    found = subclusters.Subclusters(
+        np.ones(100), series[:100], series[:100] ** 2, X[:100, :2], series[:100]
+    )
+    matcher = Matcher(Blend({name: 1.0}, metric), found, np.arange(100), X[:100])
     matcher.min_corr[:] = 2
     np.testing.assert_array_equal(matcher(X[100:]), metric.pairs(series)[100:, :100].argmin(axis=1))
 
 
 def test_normalising_stretches_and_fills():
     rows = np.array([[0, 1, np.nan, 9, 16, np.nan, np.nan], [np.nan, 3, 1, 4, 1, 5, 9.0]])
-    _, series, levels = subclusters.normalized(rows, 9)
+    series, levels = subclusters.normalized(rows, 9)
     for row, known in enumerate([[0, 1, 5, 9, 16], [3, 1, 4, 1, 5, 9]]):
         even = np.interp(np.linspace(0, 1, 9), np.linspace(0, 1, len(known)), known)
         np.testing.assert_allclose(series[row] * 3, zscore(even), atol=1e-6)
