@@ -149,12 +149,16 @@ def speed(options):
         X, classes = SPEED_FAMILIES[family](10_000, 128)
         model = SeriesClusterer(classes.max() + 1, random_state=0).fit(X[:2000])
         ours, _ = timed(lambda X=X, model=model: model.fit(X), 3, 10)
-        row(family, f"shoalkit, {model.metric_}", ours, "", adjusted_rand_score(classes, model.labels_))
+        row(
+            family,
+            f"shoalkit, {model.metric_}",
+            ours,
+            "",
+            adjusted_rand_score(classes, model.labels_),
+        )
         for name in ["KASBA"] if options.peers else []:
             seconds, (labels,) = peer(options.peers, name, X, model.n_clusters, 1)
-            row(
-                family, name, seconds, seconds / ours, adjusted_rand_score(classes, labels)
-            )
+            row(family, name, seconds, seconds / ours, adjusted_rand_score(classes, labels))
 
 
 def _growth(call):

@@ -13,6 +13,7 @@ from shoalkit.words import as_str, first_few
 
 SPATIAL_DIMS = ("x", "y", "lat", "lon", "latitude", "longitude", "rlat", "rlon")
 CHANNEL_DIMS = ("variable", "channel", "channels")  # of series
+CALENDAR_DIMS = ("year", "month", "week", "day", "date", "time")
 # In a result, lat(feature) is called feature_lat, which leaves "lat" to the maps of the centres.
 FLAT = "feature_"
 # Two coordinates are one if they differ by float32 rounding, and by little of the grid's spacing.
@@ -111,6 +112,8 @@ class Features:
             return None
         changes = {name: np.count_nonzero(v[1:] != v[:-1]) for name, v in labels.items()}
         key = min(labels, key=lambda name: (name.lower() not in CHANNEL_DIMS, changes[name]))
+        if key.lower() in CALENDAR_DIMS or labels[key].dtype.kind in "mM":
+            return None  # days and their hours are one long series
         sizes = [len(set(values.tolist())) for values in labels.values()]
         # Two coordinates along one dimension, such as a date and its month, are no channels.
         return key if sizes[0] * sizes[1] == self.size and min(sizes) > 1 else None

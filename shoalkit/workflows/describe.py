@@ -122,7 +122,9 @@ def _exemplars(summary: Summary, written: xr.Dataset) -> Variables:
     if (ids := _row_names(written, rows.clip(0))) is None:
         return {}
     summary.exemplar_ids = np.where(rows < 0, np.array(None), ids).tolist()
-    return {"exemplar_id": ("cluster", np.where(rows < 0, 0 if ids.dtype.kind in "iu" else "", ids))}
+    return {
+        "exemplar_id": ("cluster", np.where(rows < 0, 0 if ids.dtype.kind in "iu" else "", ids))
+    }
 
 
 def _row_names(written: xr.Dataset, rows: np.ndarray) -> np.ndarray | None:

@@ -28,6 +28,8 @@ def channel_order(features: Features) -> np.ndarray | None:
 
 def locate_channels(fitted: Features, new: Features, ragged: bool) -> np.ndarray | None:
     """Where new series have each fitted channel and time, as `locate_times` gives it."""
+    if new.size == fitted.size and len(new.labels) == 2 and (found := fitted.find(new)).min() >= 0:
+        return _unless_in_place([found], new.size)
     ours, theirs = fitted.by_channel(), new.by_channel()
     if not (ours or theirs):
         return locate_times(fitted, new, ragged)

@@ -33,7 +33,7 @@ class Convolutions:
         dilations, peaks = _filters(*cube.shape[1:])
         rows = np.arange(BIAS_WINDOWS)[:, None] % len(cube)
         times = (np.arange(BIAS_WINDOWS) * GOLDEN_RATIO % 1 * cube.shape[2]).astype(int)
-        biases = []
+        biases: list[float] = []
         for channel, dilation in np.ndindex(channels, len(dilations)):
             taps = times[:, None] + (np.arange(TAPS) - TAPS // 2) * dilations[dilation]
             windows = cube[rows, channel, taps.clip(0, cube.shape[2] - 1)].T.copy()

@@ -99,8 +99,8 @@ class SeriesModel(Clusterer):
         self.metric_weights_ = blend.weights
         if blend.convolutions:
             self.convolutions_, self.convolution_scale_ = blend.convolutions.constants, blend.scale
-        else:
-            vars(self).pop("convolutions_", None)
+        elif hasattr(self, "convolutions_"):
+            del self.convolutions_, self.convolution_scale_
 
     def _keep_clusters(
         self, found: Subclusters, clusters: np.ndarray, distances: np.ndarray

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from shoalkit.clustering.selection.result import KChoice
 from shoalkit.clustering.series.blend import Neighbours
-from shoalkit.clustering.series.choice import MOST_CLUSTERS, choose_k, search_metrics
+from shoalkit.clustering.series.choice import MOST_CLUSTERS, Scores, choose_k, search_metrics
 from shoalkit.clustering.series.update import extend, revise
 
 
@@ -49,7 +49,7 @@ class Partitioner:
         most = high if automatic and high else max(MOST_CLUSTERS, 2 * least)
         widest = max(most, least) if automatic or history else low
         tried = most if automatic and high else min(most, int(found.counts.sum()) // 2)
-        natural, scores, overlapping = low, [], False
+        natural, scores, overlapping = low, Scores(), False
         # Overlapping groups have no one right number, so updates would keep raising it.
         if searched := automatic and self.automatic_metric and earlier <= 1:
             natural, scores, overlapping = search_metrics(neighbours, low, tried, self.rng)
