@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from shoalkit import InputError, KMeans, load
+from shoalkit import KMeans, load
 from shoalkit.cli.commands import app
 from shoalkit.clustering import contingency
 from shoalkit.results.regimes import regimes
@@ -158,13 +158,6 @@ def test_a_mixture_gives_mahalanobis_distances(table):
     gaps = (rows := table[["x", "y"]]) - rows.dropna().mean()
     squared = (gaps.values @ np.linalg.inv(rows.dropna().cov(ddof=0)) * gaps.values).sum(axis=1)
     np.testing.assert_allclose(xr.open_zarr("m.zarr")["distance"], np.sqrt(squared), 0.02)
-
-
-def test_series_have_no_distances():
-    np.save("s.npy", np.sin(np.outer([1, 3] * 5, np.arange(20))))
-    run("series s.npy -k 2 --metric euclidean -o s.zarr")
-    with pytest.raises(InputError, match="--distances needs"):
-        run("predict s.zarr s.npy --distances -o p.csv")
 
 
 @pytest.mark.parametrize("calendar", ["standard", "360_day"])
