@@ -5,8 +5,8 @@ import warnings
 from functools import partial
 
 import numpy as np
+import sklearn.mixture
 from sklearn import cluster, datasets, metrics
-from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import scale
 
 from benchmarks.common import header, mixture, row, timed
@@ -43,11 +43,11 @@ def known_k():
 def sweeps(X):
     """The k that the silhouette, Calinski-Harabasz and a mixture's BIC choose, up to 15."""
     labels = {k: cluster.KMeans(k, random_state=0).fit(X).labels_ for k in range(2, 16)}
-    apart = metrics.pairwise_distances(X)
+    apart, peer = metrics.pairwise_distances(X), sklearn.mixture.GaussianMixture
     return (
         max(labels, key=lambda k: metrics.silhouette_score(apart, labels[k], metric="precomputed")),
         max(labels, key=lambda k: metrics.calinski_harabasz_score(X, labels[k])),
-        min(range(1, 16), key=lambda k: GaussianMixture(k, random_state=0).fit(X).bic(X)),
+        min(range(1, 16), key=lambda k: peer(k, random_state=0).fit(X).bic(X)),
     )
 
 
@@ -99,7 +99,7 @@ def main():
         "parts", nargs="*", default=["noise", "sets", "tables", "cost", "stability"]
     )
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rows", type=int, default=11_000_000)
     given = parser.parse_args()
     warnings.simplefilter("ignore")

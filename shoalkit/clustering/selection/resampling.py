@@ -64,11 +64,11 @@ def stability(model: Any, X: Any, sample_weight: Any = None, n_resamples: int = 
     check_number("n_resamples", n_resamples, 2, whole=True)
     check_stability(model, X)
     check_is_fitted(model)
-    with show_progress(model.verbose), limit_threads(model.n_jobs), stage("Stability"):
-        with warnings.catch_warnings(action="ignore"):  # the fit has given them already
-            refits = _Refits.of(model, X, sample_weight)
-            with Tasks(refits, model.n_jobs) as tasks:
-                found = tasks.map("stability", _Refits.compare, range(n_resamples))
+    quiet = warnings.catch_warnings(action="ignore")  # the fit has given its warnings already
+    with show_progress(model.verbose), limit_threads(model.n_jobs), stage("Stability"), quiet:
+        refits = _Refits.of(model, X, sample_weight)
+        with Tasks(refits, model.n_jobs) as tasks:
+            found = tasks.map("stability", _Refits.compare, range(n_resamples))
     ari, jaccard = map(np.array, zip(*found, strict=True))
     variables = {
         "ari": ari.mean(),
