@@ -41,7 +41,20 @@ def tokens(path):
     pd.DataFrame({"token": names, "vector": list(vectors)}).to_parquet(path)
 
 
+def weather_year(path):
+    rng = np.random.default_rng(0)
+    hour = np.arange(1, 25)
+    degrees = 15 + 5 * np.sin((hour - 9) * np.pi / 12) + rng.normal(0, 0.3, (365, 1)) * hour
+    table = {
+        "Date (MM/DD/YYYY)": pd.date_range("1989", periods=365).strftime("%m/%d/%Y").repeat(24),
+        "Time (HH:MM)": [f"{h:02}:00" for h in hour] * 365,
+        "Dry-bulb (C)": (degrees + rng.normal(0, 0.5, degrees.shape)).round(1).ravel(),
+    }
+    path.write_text('0,"NOWHERE",XX,0,0,0,0\n' + pd.DataFrame(table).to_csv(index=False))
+
+
 WRITERS = {
+    "723170TYA.CSV": weather_year,
     "nanoAOD_2015_CMS_Open_Data_ttbar.root": collisions,
     "ostia_monthly.nc": sea_temperatures,
     "tokens.parquet": tokens,
