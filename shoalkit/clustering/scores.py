@@ -18,7 +18,7 @@ from shoalkit.clustering.prepare.frame import Frame
 from shoalkit.errors import InputError
 from shoalkit.runtime.data.blocks import frozen
 
-SILHOUETTE_ROWS = 64  # their distances to a sample stay in the cache
+SILHOUETTE_ROWS = 32  # their distances to a sample stay in the cache
 
 
 def internal(
@@ -70,14 +70,14 @@ def silhouette(rows: np.ndarray, labels: np.ndarray) -> float | None:
     if not 1 < len(sizes) < len(labels):
         return None
     rows, total = rows[order].astype(np.float64), 0.0
-    norms = np.square(rows).sum(axis=1)
+    # With these two more columns, one product gives |x|^2 - 2 x.y + |y|^2.
+    norms, ones = np.square(rows).sum(axis=1), np.ones(len(rows))
+    left, right = np.c_[-2 * rows, norms, ones], np.c_[rows, ones, norms].T.copy()
     for at in range(0, len(rows), SILHOUETTE_ROWS):
         own = labels[part := slice(at, at + SILHOUETTE_ROWS)]
-        lines, squares = np.arange(len(own)), -2 * rows[part] @ rows.T
-        squares += norms
-        squares += norms[part, None]
+        lines, squares = np.arange(len(own)), left[part] @ right
         squares[lines, lines + at] = 0
-        sums = np.add.reduceat(np.sqrt(squares.clip(0, out=squares), out=squares), starts, axis=1)
+        sums = np.add.reduceat(np.sqrt(np.abs(squares, out=squares), out=squares), starts, axis=1)
         inside = sums[lines, own] / np.maximum(sizes[own] - 1, 1)
         sums[lines, own] = np.inf
         outside = (sums / sizes).min(axis=1)

@@ -19,6 +19,8 @@ from typing import Any
 import llvmlite.binding
 import numba
 from llvmlite import ir
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from shoalkit import compile_log
 
@@ -77,12 +79,22 @@ def _compile(function: FunctionType, types: tuple[Any, ...]) -> Callable[..., An
     with compile_log.compiling(pickle.dumps(_Recipe(function, types))):
         try:
             compiled = numba.njit(cache=True, **_OPTIONS)(twin)
-            with _one_compiler(Path(compiled.stats.cache_path), twin.__qualname__):
-                compiled.compile(types)
+            if not _load_cached(compiled, types):
+                with _one_compiler(Path(compiled.stats.cache_path), twin.__qualname__):
+                    compiled.compile(types)
             compiled.disable_compile()
             return compiled
         except RuntimeError, OSError:  # no writable folder, or a full one
             return numba.njit([types], **_OPTIONS)(twin)
+
+
+@global_compiler_lock
+def _load_cached(dispatcher: Any, types: tuple[Any, ...]) -> bool:
+    """`compile` would load it too, but only after 0.3 s of imports that cached code never needs."""
+    rtsys.initialize(dispatcher.targetctx)
+    if found := dispatcher._cache._load_overload(types, dispatcher.targetctx):
+        dispatcher.add_overload(found)
+    return found is not None
 
 
 @contextmanager

@@ -36,7 +36,9 @@ def limited(where: ClusterOptions) -> Iterator[None]:
     threads, memory = thread_count(where.threads), where.memory
     if where.cluster:
         threads, memory = min(threads, thread_count()), None
-    with limit_threads(threads), dask.config.set(num_workers=_tasks(threads, memory)):
+    # Given its scheduler, Dask need not load dask.distributed to look for a client.
+    scheduler = {} if where.cluster else {"scheduler": dask.threaded.get}
+    with limit_threads(threads), dask.config.set(scheduler, num_workers=_tasks(threads, memory)):
         yield
 
 
@@ -52,7 +54,6 @@ def computing(where: ClusterOptions) -> Iterator[dict[str, Any]]:
             yield {}
             return
         # Leaving a pool of our own waits for its writers, so none outlives a failed run.
-        # Given its scheduler, Dask need not load dask.distributed to look for a client.
         with (
             ThreadPoolExecutor(_tasks(where.threads, where.memory)) as pool,
             dask.config.set(pool=pool, scheduler=dask.threaded.get),

@@ -1,7 +1,10 @@
 """What the kernels rely on in numba and llvmlite, beyond their documented interfaces."""
 
 import ast
+import os
 import runpy
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -33,6 +36,17 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+
+
+def test_a_cached_kernel_loads_without_the_compiler(tmp_path):
+    (tmp_path / "example.py").write_text(MODULE)
+    script = (
+        "import sys, numpy, example; example.scale(values := numpy.ones(6)); "
+        "print(values.sum(), 'numba.np.arraymath' in sys.modules)"
+    )
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    runs = [subprocess.check_output([sys.executable, "-c", script], env=env) for _ in range(2)]
+    assert [run.split() for run in runs] == [[b"14.0", b"True"], [b"14.0", b"False"]]
 
 
 def test_vectors_compile_and_each_type_gets_a_cache_entry_of_its_own(tmp_path, monkeypatch):
