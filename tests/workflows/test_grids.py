@@ -71,6 +71,15 @@ def test_anomalies_are_xarrays(monkeypatch, rule, calendar):
         )
 
 
+def test_a_second_coordinate_along_time_parts_no_series():
+    sst = grid("plain.nc")
+    sst.assign_coords(issued=sst.time - np.timedelta64(1, "D")).drop_attrs(deep=False).to_netcdf(
+        "g.nc"
+    )
+    found = open_data("g.nc", feature_dim="time", anomalies="month")["features"]
+    np.testing.assert_allclose(found, less(sst, "month").transpose(..., "time"), atol=1e-9)
+
+
 def test_anomalies_that_cannot_be_taken():
     grid(n=12)
     with pytest.raises(InputError, match="no period occurs twice"):

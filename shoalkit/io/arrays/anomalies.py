@@ -64,9 +64,12 @@ class Periods:
                 "anomalies",
             )
         if time.dims == ("feature",):
-            labels = Features.of_xarray(features).labels
-            if others := [values for name, values in labels.items() if name != time.name]:
-                keys = keys + SERIES_STEP * pd.MultiIndex.from_arrays(others).factorize()[0]
+            # A label that only follows time, such as a forecast's start, parts no series.
+            labels = pd.DataFrame(Features.of_xarray(features).labels)
+            parting = labels.groupby(time.values, sort=False).nunique().max() > 1
+            if parting.any():
+                others = pd.MultiIndex.from_frame(labels.loc[:, parting])
+                keys = keys + SERIES_STEP * others.factorize()[0]
         short = _holds_dates(time) and time.dt.calendar == "360_day"
         return cls(time.dims[0], keys, rule, 360 if short else 365)
 

@@ -120,6 +120,8 @@ def _encoded(dataset: xr.Dataset, attrs: dict[str, Any]) -> xr.Dataset:
     for name, variable in dataset.variables.items():
         if name in dataset.coords:
             variable.encoding["_FillValue"] = None
+        if variable.dtype.kind == "M":
+            variable.attrs.setdefault("units_metadata", "leap_seconds: unknown")
         if "grid_mapping" in variable.attrs:  # from here, xarray does not list it as a coordinate
             variable.encoding["grid_mapping"] = variable.attrs.pop("grid_mapping")
     nested = {key: json.dumps(value) for key, value in attrs.items() if not _is_simple(value)}
