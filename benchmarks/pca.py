@@ -27,8 +27,8 @@ def ours(rows, count):
     return KMeans(1, pca=count, init="random", effort=0, random_state=0).fit(rows).components_
 
 
-def theirs(rows, count):
-    model = PCA(count, random_state=0)
+def theirs(iterations, rows, count):
+    model = PCA(count, iterated_power=iterations, random_state=0)
     wait(model.fit_transform(rows).persist())
     return model.components_
 
@@ -44,6 +44,7 @@ def main():
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--scale", type=float, default=1, help="a factor on the number of rows")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peer-iterations", type=int, default=0, help="dask-ml's default is 0")
     options = parser.parse_args()
     columns = "components", "ours (s)", "dask-ml (s)", "ratio", "variance, ours", "dask-ml's"
     with open_cluster("local", threads=2) as client:
@@ -54,7 +55,7 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 rows = on_workers(X := generate(int(n * options.scale), d), folder)
                 runs = []
-                for method in (ours, theirs):
+                for method in (ours, partial(theirs, options.peer_iterations)):
                     method(rows[: max(len(X) // 16, 100)], count)  # imports and compiles
                     runs.append(timed(partial(method, rows, count), options.repeats, enough=5))
             (mine, _), (other, _) = runs

@@ -22,7 +22,7 @@ from shoalkit.plots.canvas import (
     plot,
     time_axis,
 )
-from shoalkit.results.regimes import is_time, time_dim
+from shoalkit.results.regimes import holds_dates, time_dim
 from shoalkit.results.result import EASTWARD, Absent, Result
 from shoalkit.words import as_text, counted, number, share
 
@@ -300,7 +300,7 @@ def _on_axis(values: np.ndarray) -> np.ndarray:
     """Dates on a model's own calendar become years, and durations hours."""
     if values.dtype.kind == "m":
         return values / np.timedelta64(1, "h")
-    if values.dtype == object and is_time(dates := xr.DataArray(values)):
+    if values.dtype == object and holds_dates(dates := xr.DataArray(values)):
         return dates.dt.decimal_year.values
     return values
 

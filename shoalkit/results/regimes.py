@@ -11,7 +11,7 @@ MAX_STEP_RATIO = 1.5  # to the median step; months differ by a tenth, and a lost
 STEPS = {"hour": 1 / 24, "day": 1, "week": 7, "month": 30.4, "season": 91.3, "year": 365}
 
 
-def is_time(coordinate: xr.DataArray) -> bool:
+def holds_dates(coordinate: xr.DataArray) -> bool:
     """Whether it holds dates, on any calendar."""
     return coordinate.dtype.kind == "M" or (
         coordinate.dtype == object and hasattr(coordinate.values.flat[0], "calendar")
@@ -19,13 +19,13 @@ def is_time(coordinate: xr.DataArray) -> bool:
 
 
 def time_dim(labels: xr.DataArray) -> Hashable | None:
-    found = (d for d in labels.dims if str(d).lower() == "time" or is_time(labels[d]))
+    found = (d for d in labels.dims if str(d).lower() == "time" or holds_dates(labels[d]))
     return next(found, None)
 
 
 def elapsed(time: xr.DataArray) -> np.ndarray:
     """Dates as days from the first; numbers as they are."""
-    if is_time(time):
+    if holds_dates(time):
         return np.asarray(pd.to_timedelta(time.values - time.values[0]) / pd.Timedelta(days=1))
     return time.values.astype(float) if time.dtype.kind in "iufm" else np.arange(float(time.size))
 
@@ -49,4 +49,4 @@ def regimes(labels: xr.DataArray, k: int) -> tuple[xr.Dataset, str] | None:
         "persistence": ("cluster", rows / np.where(spells, spells, np.nan)),
     }
     names = (name for name, days in STEPS.items() if abs(step / days - 1) < 0.1)
-    return xr.Dataset(found), next(names, "step") if is_time(labels[dim]) else "step"
+    return xr.Dataset(found), next(names, "step") if holds_dates(labels[dim]) else "step"

@@ -11,7 +11,7 @@ import xarray as xr
 from shoalkit.errors import InputError
 from shoalkit.features import SPATIAL_DIMS, Features
 from shoalkit.results.migration import migrated
-from shoalkit.results.regimes import is_time
+from shoalkit.results.regimes import holds_dates
 from shoalkit.results.summary import Summary
 from shoalkit.words import PLACE_DIGITS, as_text, number, plural, to_spacing
 
@@ -94,7 +94,7 @@ class Result:
             labels = self.features.labels  # a store may list these in any order
             order = ["variable", *np.atleast_1d(name).tolist(), *sorted(labels)]
             return {dim: labels[dim] for dim in order if dim in labels}
-        if name == "feature" and is_time(xr.DataArray(values)):
+        if name == "feature" and holds_dates(xr.DataArray(values)):
             name = "time"
         return {} if name == "feature" else {name: values}
 
@@ -112,7 +112,7 @@ class Result:
         lengths = {
             name: len(np.unique(values))
             for name, values in self.coords.items()
-            if values.dtype.kind in "iufm" or is_time(xr.DataArray(values))
+            if values.dtype.kind in "iufm" or holds_dates(xr.DataArray(values))
         }
         if self.map_dims or max(lengths.values(), default=0) < MIN_CURVE_POINTS:
             return None

@@ -24,6 +24,7 @@ from shoalkit.features import Features
 from shoalkit.io.arrays.join import COUNTED_TIME, TIME_DIM
 from shoalkit.io.chunks import from_memory
 from shoalkit.progress import stage
+from shoalkit.results.regimes import holds_dates
 
 PREFIX = "climatology_"
 PERIOD = f"{PREFIX}period"
@@ -53,7 +54,7 @@ class Periods:
             raise InputError(f"--anomalies: {time.name!r} has missing values", "anomalies")
         if rule == "mean":
             keys = np.zeros(time.size, int)
-        elif _holds_dates(time):
+        elif holds_dates(time):
             keys = getattr(time.dt, rule).values.astype(int)
         elif rule == "month" and counted and counted[1].lower() == "month":
             keys = (np.floor(time.values).astype(int) + int(counted[3] or 1) - 1) % 12 + 1
@@ -70,12 +71,8 @@ class Periods:
             if parting.any():
                 others = pd.MultiIndex.from_frame(labels.loc[:, parting])
                 keys = keys + SERIES_STEP * others.factorize()[0]
-        short = _holds_dates(time) and time.dt.calendar == "360_day"
+        short = holds_dates(time) and time.dt.calendar == "360_day"
         return cls(time.dims[0], keys, rule, 360 if short else 365)
-
-
-def _holds_dates(coord: xr.DataArray) -> bool:
-    return coord.dtype.kind == "M" or hasattr(coord.values[0], "calendar")
 
 
 def _time(features: xr.DataArray) -> xr.DataArray:
@@ -86,7 +83,7 @@ def _time(features: xr.DataArray) -> xr.DataArray:
     named += [features[dim] for dim in features.dims if TIME_DIM.fullmatch(str(dim))]
     named += [c for c in own if TIME_DIM.fullmatch(str(c.name)) or c.attrs.get("axis") == "T"]
     others = sorted(lines, key=lambda coord: "time" not in (coord.name, *coord.dims))
-    for coord in [*filter(_holds_dates, own), *filter(_holds_dates, others), *named]:
+    for coord in [*filter(holds_dates, own), *filter(holds_dates, others), *named]:
         return coord
     raise InputError("--anomalies needs a dimension of time, and the data has none", "anomalies")
 
