@@ -204,6 +204,7 @@ class GaussianMixture(PreparedClusterer):
             raise InputError(f"full covariances take up to {MAX_FULL_COLUMNS:,} columns; {advice}")
         if self.pca is None:
             self._scale(stats.mean, stats.variance, data, quiet=True)
+            self.standardized_ = False  # a mixture has the same shape in any units
         floor = RELATIVE_FLOOR * spread**2
         if self.reg_covar is not None:
             floor = np.maximum(self.reg_covar, floor * 1e-12)

@@ -59,6 +59,11 @@ def test_iris_in_any_unit(unit):
     assert ari(GaussianMixture(3, random_state=1).fit_predict(X * unit), truth) > 0.9
 
 
+def test_uneven_columns_are_not_said_to_be_standardised():
+    X = load_iris(as_frame=True).data * [1, 1, 1, 1000]
+    assert not GaussianMixture(3, standardize="auto").fit(X).summary()["standardized"]
+
+
 def test_k_is_chosen_by_bic():
     X, _ = ellipsoids(1200, 3, k=4, seed=2)
     model = GaussianMixture(random_state=0).fit(X)
