@@ -22,6 +22,9 @@ CLEAR_SEPARATION = 2.5
 MIN_CONTRAST, CLEAR_CONTRAST = 0.3, 0.4
 # Convolution features of white noise reach a separation that is higher by about this than DTW's.
 CONVOLUTION_MARGIN = 2
+# If one cluster holds more of the series, the gaps only set small groups apart from the main part,
+# which may have overlapping groups of its own.
+MAX_MAIN_SHARE = 0.75
 
 Scores = list[dict[str, Any]]
 
@@ -30,22 +33,28 @@ def search_metrics(
     neighbours: Neighbours, low: int, high: int, rng: np.random.Generator
 ) -> tuple[int, Scores, bool]:
     """k under the automatic metric, the scores of each k, and whether the groups overlap."""
-    warped = neighbours.graph({"dtw": 1.0}, low, max(low, high))
-    k, scores = _with_gaps(warped, low, high, of_cuts=True)
-    if not scores or _clear(warped, scores, k):
+    graph = neighbours.graph({"dtw": 1.0}, low, max(low, high))
+    k, scores = _with_gaps(graph, low, high, of_cuts=True)
+    if not scores:
         return k, scores, False
-    convolved = neighbours.graph({CONVOLUTION: 1.0}, low, high)
-    other, others = _with_gaps(convolved, low, high, of_cuts=True)
-    best = max(row["separation"] for row in others)
-    if best >= convolved.clear_separation(2) + CONVOLUTION_MARGIN:
-        return other, others, False
-    if not clumped(neighbours.found.exemplars, rng):
+    if not (gaps := _clear(graph, scores, k)):
+        convolved = neighbours.graph({CONVOLUTION: 1.0}, low, high)
+        other, others = _with_gaps(convolved, low, high, of_cuts=True)
+        best = max(row["separation"] for row in others)
+        if gaps := best >= convolved.clear_separation(2) + CONVOLUTION_MARGIN:
+            graph, k, scores = convolved, other, others
+    found = neighbours.found
+    if not gaps and not clumped(found.exemplars, rng):
         return (k if low > 1 else 1), scores, False
-    if _contrast_at(scores, k) >= MIN_CONTRAST:
-        return k, scores, False
+    if gaps or _contrast_at(scores, k) >= MIN_CONTRAST:
+        sizes = np.bincount(labels := graph.cut(k), found.counts)
+        main = found.exemplars[labels == sizes.argmax()]
+        if sizes.max() <= MAX_MAIN_SHARE * sizes.sum() or not clumped(main, rng):
+            return k, scores, False
     both = neighbours.graph({"dtw": 0.5, CONVOLUTION: 0.5}, low, high)
     scores = [row | {"modularity": both.modularity(both.cut(row["k"]))} for row in scores]
-    return max(scores, key=lambda row: row["modularity"])["k"], scores, True
+    best_k = max(scores, key=lambda row: row["modularity"])["k"]
+    return (k, scores, False) if gaps and best_k <= k else (best_k, scores, True)
 
 
 def choose_k(graph: Graph, low: int, high: int, strict: bool) -> tuple[int, Scores]:

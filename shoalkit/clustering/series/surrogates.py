@@ -8,7 +8,7 @@ import numpy as np
 from shoalkit.clustering.series.subclusters import products, unit
 
 N_SURROGATES = 4
-MAX_SERIES = 512  # that are compared; the cost grows with the cube
+MIN_SERIES, MAX_SERIES = 5, 512  # that are compared; the cost grows with the cube
 # Series are clumped if their nearest neighbours lie nearer than the surrogates' by MARGIN, plus
 # SMALL_MARGIN / sqrt(n) for chance. Generated Gaussian processes stay within about half of that.
 MARGIN, SMALL_MARGIN = 0.05, 0.25
@@ -17,6 +17,8 @@ MAX_GAIN = 5  # over the median, when series are rescaled; a constant one would 
 
 def clumped(series: np.ndarray, rng: np.random.Generator) -> bool:
     """Compare unit series with surrogates: random rotations that keep their mean and covariance."""
+    if len(series) < MIN_SERIES:
+        return False
     series = rng.permutation(series)[:MAX_SERIES]
     # Scaling to length 1 shrinks the walks that stray far, which alone makes them clump. Giving
     # all series steps of one size undoes that.

@@ -117,3 +117,10 @@ def test_odd_series_are_counted_over_blocks_and_the_farthest_listed():
     distances = model.fit(X).distances(X)[0]
     assert model.n_odd_ == len(X[::300])
     assert [odd["row"] for odd in model.odd_series_] == np.argsort(-distances)[:100].tolist()
+
+
+def test_a_small_separate_group_does_not_hide_overlapping_ones(shared_data):
+    X = np.loadtxt(shared_data / "timeseries" / "MedicalImages_TRAIN.tsv.gz")[:300, 1:]
+    waves = np.sin(np.arange(99)) + np.random.default_rng(0).normal(0, 0.1, (20, 99))
+    labels = SeriesClusterer(random_state=0).fit_predict(np.vstack([X, waves]))
+    assert labels.max() >= 5 and np.flatnonzero(labels == labels[-1]).tolist() == [*range(300, 320)]
