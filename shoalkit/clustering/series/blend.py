@@ -36,6 +36,7 @@ class Neighbours:
         self.found, self.blend = found, blend
         self.aligned = blend.aligned.pairs(unit(found.means), n_jobs)
         self._convolved: np.ndarray | None = None
+        self._latest: tuple[tuple, Graph] | None = None
 
     def graph(self, weights: dict[str, float], k: int, most: int) -> Graph:
         """For `k` to `most` clusters.
@@ -43,14 +44,17 @@ class Neighbours:
         Each metric picks its own neighbours, and the edges are blended. Neighbours under the
         blended distance gave clearly worse clusters.
         """
-        found = self.found
+        found, key = self.found, (*weights.items(), k, most)
+        if self._latest and self._latest[0] == key:  # as when the weights were just chosen
+            return self._latest[1]
         distances, edges = np.zeros((2, len(found), len(found)))
         for name, weight in weights.items():
             own = self.convolved() if name == CONVOLUTION else self.aligned
             scatter = found.scatter * (name != CONVOLUTION)  # an exemplar is a single series
             distances += weight * own
             edges += weight * edge_weights(found.counts, scatter, own, k)
-        return Graph(found, distances, edges, most)
+        self._latest = key, Graph(found, distances, edges, most)
+        return self._latest[1]
 
     def convolved(self) -> np.ndarray:
         if self._convolved is None:
