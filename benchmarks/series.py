@@ -18,7 +18,7 @@ import psutil
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.common import SHARED_DATA, header, row, timed
-from benchmarks.shapes import FAMILIES, events, lags, textures, warped
+from benchmarks.shapes import FAMILIES, events, textures, warped
 from shoalkit import SeriesClusterer, open_cluster
 
 # aeon holds numba back, so the peers run in a process of their own. Compiling is not timed.
@@ -51,7 +51,7 @@ for name in ("basic_motions", "japanese_vowels"):
     X = [[np.interp(times, np.linspace(0, 1, len(c)), c) for c in x] for x in X]
     np.savez(f"{sys.argv[1]}/{name}", X=np.transpose(X, (0, 2, 1)), classes=classes)
 """
-# A random third of the shared UCR sets, which had no part in choosing the method or its constants.
+# A random third of the shared UCR sets, kept aside while the automatic metric was designed.
 SET_ASIDE = (
     *("Adiac", "ArrowHead", "Computers", "DiatomSizeReduction", "DistalPhalanxOutlineAgeGroup"),
     *("ECG200", "FacesUCR", "SmoothSubspace", "Strawberry", "SwedishLeaf", "Wine"),
@@ -126,7 +126,6 @@ def channels(options):
         subprocess.run([options.peers, "-c", CHANNEL_SETS, folder], check=True)
         sets = [(path.stem, *np.load(path).values()) for path in sorted(Path(folder).iterdir())]
     compare("several channels", sets, options, ["k-Shape", "KASBA"])
-    compare("generated channels", [("lags", *lags(300))], options, ["k-Shape", "KASBA"])
 
 
 def no_groups(options):

@@ -13,7 +13,7 @@ from shoalkit.runtime.tasks import Tasks
 METRICS = {"dtw": elastic.DTW, "shape": elastic.SHAPE, "euclidean": elastic.EUCLIDEAN}
 # Added for each DTW step off the diagonal, in units of the series' variance (amerced DTW).
 # Without it, noise is warped to fit and peaks at different hours match. The value was chosen on
-# the UCR and generated sets that docs/benchmarks/series.md lists.
+# eleven UCR and UEA sets and the generated families of benchmarks/shapes.py.
 WARP_PENALTY = 0.2
 # Round numbers that bound time and memory.
 MAX_ELASTIC_LENGTH = 512  # longer series are averaged down to this for the shape and DTW metrics
