@@ -39,6 +39,11 @@ FEATURES = {
         "kmeans -k {k}",
         KMEANS + "labels = KMeans(k, n_init=starts).fit_predict(X)",
     ),
+    "effort 0": Feature(
+        "KMeans(k, effort=0).fit(X).labels_",
+        "kmeans -k {k} --effort 0",
+        KMEANS + "labels = KMeans(k).fit_predict(X)",
+    ),
     "automatic k": Feature(
         "KMeans('auto').fit(X).labels_",
         "kmeans -k auto",
@@ -179,6 +184,7 @@ def as_commands(options):
 
 def cost(call):
     """Seconds, and the peak bytes that NumPy allocates."""
+    call()  # another shape may need other kernels
     seconds = timed(call, 3)[0]
     tracemalloc.start()
     call()

@@ -17,6 +17,7 @@ MAX_ROUNDS = 12  # of Lloyd steps that one candidate gets
 MIN_ROUND_GAIN = 1e-5  # the share of the cost that a round must save to earn another
 # Hartigan's moves are assumed to save at most this share of the cost, divided by n / k.
 MAX_HARTIGAN_GAIN = 0.06
+MIN_HARTIGAN_GAIN = 1e-4  # where they could save less, they are left out
 MAX_HARTIGAN_SWEEPS = 5
 UTILITY_NOISE = 0.15  # sigma of a lognormal factor on utilities, so that tries differ
 KEEP_NEW_CHANCE = 0.2  # that a relocation keeps a new centre whatever its utility
@@ -116,16 +117,17 @@ def refined(sample: Sample, settings: Swarm, centers: np.ndarray, rival: float) 
     candidate = Partition(sample, centers, min(steps, 1))
     if not steps:
         return candidate
-    hartigan_gain = rival * MAX_HARTIGAN_GAIN * len(centers) / len(sample)
+    hartigan_share = MAX_HARTIGAN_GAIN * len(centers) / len(sample)
     for extra in range(MAX_ROUNDS):
         before = candidate.cost
         candidate.lloyd(steps + extra)
         gain = before - candidate.cost
-        if candidate.cost - rival > gain + hartigan_gain:  # another such round would not be enough
+        if candidate.cost - rival > gain + rival * hartigan_share:  # another round would not do
             return candidate
         if gain <= MIN_ROUND_GAIN * before:
             break
-    candidate.hartigan(MAX_HARTIGAN_SWEEPS)
+    if hartigan_share >= MIN_HARTIGAN_GAIN:
+        candidate.hartigan(MAX_HARTIGAN_SWEEPS)
     return candidate
 
 
