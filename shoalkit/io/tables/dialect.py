@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, compress
+from itertools import chain, compress, islice
 
 from shoalkit.errors import InputError
 from shoalkit.io.options import MAX_COLUMNS, ReadOptions, check_width
@@ -95,7 +95,10 @@ def find_dialect(
     `first` is that of the first file in the same input, which settles what a short one cannot.
     """
     lines = head.split("\n")
-    trials = [_sample(lines, delimiter) for delimiter in options.delimiter or DELIMITERS]
+    # Marks that never occur all give one column, so the first of them stands for the rest.
+    absent = [mark for mark in DELIMITERS.strip(" ") if mark not in head][1:]
+    marks = options.delimiter or [mark for mark in DELIMITERS if mark not in absent]
+    trials = [_sample(lines, delimiter) for delimiter in marks]
     score = _count_numbers if options.ragged else _regularity  # ragged widths say nothing
     dialect, numbers, rows = max(trials, key=lambda trial: score(trial[2], trial[0].delimiter))
     if not rows:
@@ -116,7 +119,7 @@ def find_dialect(
     full = [row for row in rows if len(row) == width and any(row)]
     body = full[-max(1, len(full) * 3 // 4) :]  # titles and headers stand above this
     columns = [[row[j] for row in body if row[j] not in missing] for j in range(width)]
-    dialect.numeric = [0 < 2 * sum(map(is_number, c)) >= len(c) for c in columns]
+    dialect.numeric = list(map(_is_numeric, columns))
     usual = first.decimal if first and first.delimiter == dialect.delimiter else None
     dialect.decimal = options.decimal or _decimal_mark(columns, dialect, name, usual)
 
@@ -168,6 +171,11 @@ def _sample(lines: list[str], delimiter: str) -> tuple[Dialect, list[int], list[
     return dialect, numbers, rows
 
 
+def _is_numeric(cells: Row) -> bool:
+    """Whether at least half of them are numbers."""
+    return bool(cells) and any(islice(filter(is_number, cells), (len(cells) - 1) // 2, None))
+
+
 def _width(rows: list[Row]) -> int:
     """The usual number of cells. Lines of one cell above a table do not count against it."""
     widths = [len(row) for row in rows]
@@ -197,6 +205,8 @@ def _decimal_mark(columns: list[Row], dialect: Dialect, name: str, usual: str | 
     proofs, doubt = {}, None
     for column, numeric in zip(columns[:2000], dialect.numeric, strict=False):
         whole = any(map(str.isdecimal, column))
+        if "." in proofs:  # only a comma could still change the answer
+            column = [cell for cell in column if "," in cell]
         for cell in filter(is_number, column if numeric else ()):
             marks = re.findall("[.,]", cell)
             if re.fullmatch(r"[-+]?[1-9]\d?\d?[.,]\d{3}", cell):

@@ -37,10 +37,10 @@ class Preamble:
     def divide(self, header: bool | None) -> tuple[Row | None, int]:
         """The header if there is one, and the position of the first row of data."""
         rows, width = self.rows, len(self.dialect.numeric)
-        data = [i for i, row in enumerate(rows) if self._holds_data(row)]
-        full = next((i for i in data if len(rows[i]) == width), 0)
+        full = next((i for i, r in enumerate(rows) if len(r) == width and self._holds_data(r)), 0)
         worded = [i for i in range(full) if not self._is_title(rows[i]) and self._count(rows[i])[1]]
-        first = data[0] if data else 0  # without a header, a short row of numbers is no title
+        # Without a header, a short row of numbers is no title.
+        first = next((i for i, row in enumerate(rows) if self._holds_data(row)), 0)
         if worded and header is not False:
             # Group names above the header, and units below it, repeat or have gaps.
             at = max(worded, key=lambda i: len(set(rows[i]) - {""}))
