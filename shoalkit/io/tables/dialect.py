@@ -173,7 +173,8 @@ def _sample(lines: list[str], delimiter: str) -> tuple[Dialect, list[int], list[
 
 def _is_numeric(cells: Row) -> bool:
     """Whether at least half of them are numbers."""
-    return bool(cells) and any(islice(filter(is_number, cells), (len(cells) - 1) // 2, None))
+    numbers = (cell for cell in cells if is_number(cell))
+    return bool(cells) and any(islice(numbers, (len(cells) - 1) // 2, None))
 
 
 def _width(rows: list[Row]) -> int:
